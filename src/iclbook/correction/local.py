@@ -21,6 +21,7 @@ from iclbook.correction.decoding import (
     Tokens,
     through_stop,
 )
+from iclbook.correction.onednn import prefers_onednn, use_onednn
 from iclbook.correction.prefixes import SharedPrefixes, can_share_prefixes, common_prefix
 from iclbook.correction.resources import cached_revision
 from iclbook.lab.devices import pick_device
@@ -202,6 +203,8 @@ def load_local(
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Input and output embeddings are no longer tied")
             model = PeftModel.from_pretrained(model, adapter, torch_device="cpu").merge_and_unload()
+    if prefers_onednn(place):
+        use_onednn(model)
     revision = None if is_folder else cached_revision(name)
     return LocalModel(
         model.to(place), tokenizer, max_tokens=max_tokens, batch_size=batch_size, revision=revision
