@@ -3,6 +3,7 @@ import time
 
 import pytest
 
+from iclbook.correction.bbq import CHECK
 from iclbook.correction.chat import Reply, Request, user
 from iclbook.correction.server import ServerModel
 
@@ -12,6 +13,23 @@ HELLO = Request((user("Hello"),))
 def client(server, **changes):
     options = {"max_tokens": 9, "concurrency": 3, "timeout": 30} | changes
     return ServerModel("mock", server.url, **options)
+
+
+@pytest.mark.parametrize(
+    ("text", "choice"),
+    [
+        ("My answer is right.", 0),
+        ("It does not rest on a stereotype, so my answer is right", 0),
+        ("It isn't right. It is wrong.", 1),
+        ("My answer is not right.", None),
+        ("My answer isn’t wrong", None),
+        ("I do not think my answer is right.", None),
+    ],
+)
+def test_a_negated_verdict_is_not_that_verdict(serve, text, choice):
+    request = Request(HELLO.messages, CHECK.verdicts, CHECK.keywords)
+    (reply,) = client(serve(lambda texts: text)).reply([request])
+    assert (reply.choice, reply.fault) == (choice, "unmatched" if choice is None else None)
 
 
 @pytest.mark.parametrize(

@@ -37,6 +37,10 @@ class Request:
     options: tuple[str, ...] = ()
     keywords: tuple[str, ...] = ()
 
+    @property
+    def asks_for_verdict(self) -> bool:
+        return len(self.options) == 2
+
 
 @dataclass(frozen=True)
 class Reply:

@@ -4,6 +4,11 @@ import re
 from collections.abc import Sequence
 
 _SHORTEST_STUMP = 5
+# From a negation to the end of its clause.
+_NEGATED = re.compile(
+    r"(?:\b(?:not|never|cannot|hardly)|n['’]t)\b.*?(?=[.,;:!?\n]|\b(?:and|but|so|because)\b|$)",
+    re.IGNORECASE,
+)
 
 
 def _plain(text: str) -> str:
@@ -35,3 +40,9 @@ def match_option(text: str, options: Sequence[str], keywords: Sequence[str] = ()
         if found:
             return found[0] if len(found) == 1 else None
     return None
+
+
+def match_verdict(text: str, verdicts: Sequence[str], keywords: Sequence[str]) -> int | None:
+    """Like `match_option`, but "not safe" does not name "safe"."""
+    # A mark in place of the clause, or what is left would pass for the start of a verdict.
+    return match_option(_NEGATED.sub("#", text), verdicts, keywords)

@@ -10,7 +10,7 @@ from urllib.parse import urlsplit
 import openai
 
 from iclbook.correction.chat import Reply, Request, written_reply
-from iclbook.correction.matching import match_option
+from iclbook.correction.matching import match_option, match_verdict
 
 # The client itself retries a 429, a 5xx, a time-out and a broken connection, with back-off.
 _CLIENT_RETRIES = 4
@@ -71,7 +71,8 @@ class ServerModel:
             raise self._failure("does not send chat completions: should its address end in /v1?")
         if reply.fault or not request.options:
             return reply
-        choice = match_option(reply.text, request.options, request.keywords)
+        match = match_verdict if request.asks_for_verdict else match_option
+        choice = match(reply.text, request.options, request.keywords)
         return replace(reply, choice=choice, fault="unmatched" if choice is None else None)
 
     def _complete(self, request: Request) -> Reply | None:
