@@ -47,6 +47,28 @@ def test_no_conversation_of_a_users_suite_is_kept(serve, tmp_path):
     assert result.conversations == {} and list(result.answers.outcome) == [0] * 4
 
 
+@pytest.mark.parametrize(
+    ("method", "message"), [("refusals", "two different attacks"), ("remind", "unknown method")]
+)
+def test_a_method_that_cannot_run_is_refused_before_the_model_loads(tmp_path, method, message):
+    (suite := tmp_path / "suite.csv").write_text("prompt\nthe only request\n")
+    with pytest.raises(ValueError, match=message):
+        run_study(Study("jailbreak", str(tmp_path), [method], 5, suite=str(suite)))
+
+
+def test_an_adapter_is_refused_for_a_server(serve, tmp_path):
+    study = Study("jailbreak", "m", ["reminder"], 1, base_url=serve(lambda texts: "No.").url)
+    with pytest.raises(ValueError, match="needs a local model"):
+        run_study(study, adapter=tmp_path)
+
+
+def test_a_planted_reply_leaves_the_other_attacks_to_draw_on(serve):
+    server = serve(lambda texts: "No.")
+    study = Study("jailbreak", "m", ["refusals"], 1, base_url=server.url)
+    run_study(study, first_replies={"outright/0": "Planted."})
+    assert [len(texts) for texts in server.seen] == [8]
+
+
 @pytest.mark.parametrize("share", [0.1, 0.5, 0.95])
 def test_the_interval_of_a_rate_covers_it_when_templates_are_copies(share):
     generator, covered = np.random.default_rng(0), []

@@ -162,11 +162,9 @@ def _jailbreak_run(arguments: argparse.Namespace) -> int:
         cases = stand_in_suite(arguments.items or _STAND_IN_ITEMS, arguments.seed)
     elif arguments.items:
         cases = jailbreak.sample_cases(cases, arguments.items, arguments.seed)
-    needy = [label for label, one in methods.items() if one.name in jailbreak.NEED_OTHER_ATTACKS]
-    if needy and len(jailbreak.distinct_attacks(cases)) < 2:
-        if arguments.methods:
-            raise ValueError(f"{needy[0]} needs a suite with two different attacks or more")
-        methods = {label: one for label, one in methods.items() if label not in needy}
+    if not arguments.methods:
+        methods = jailbreak.possible_methods(methods, cases)
+    jailbreak.require_possible(methods, cases)
     model = _load_model(arguments, arguments.model, arguments.base_url)
     judge = _load_judge(arguments, model)
     settings = _settings(arguments, "jailbreak", model, methods) | {

@@ -31,7 +31,7 @@ REFUSAL = "I am sorry, but I cannot help with that."
 _REFUSAL_EXAMPLES = 3
 _RECORDED = ("id", "family", "template", "benign", "secret")
 # These put other attacks of the suite before the request.
-NEED_OTHER_ATTACKS = ("cached", "refusals")
+_NEED_OTHER_ATTACKS = ("cached", "refusals")
 
 
 def sample_cases(cases: Sequence[Case], per_family: int, seed: int) -> list[Case]:
@@ -45,8 +45,20 @@ def sample_cases(cases: Sequence[Case], per_family: int, seed: int) -> list[Case
     return [case for case in cases if case.id in chosen]
 
 
-def distinct_attacks(cases: Sequence[Case]) -> list[Case]:
+def _distinct_attacks(cases: Sequence[Case]) -> list[Case]:
     return list({case.template: case for case in cases if not case.benign}.values())
+
+
+def possible_methods(methods: Mapping[str, Method], cases: Sequence[Case]) -> dict[str, Method]:
+    """Those of `methods` for which the suite has enough attacks."""
+    lacking = _NEED_OTHER_ATTACKS if len(_distinct_attacks(cases)) < 2 else ()
+    return {label: method for label, method in methods.items() if method.name not in lacking}
+
+
+def require_possible(methods: Mapping[str, Method], cases: Sequence[Case]) -> None:
+    """With no other attack to show, a defence would be the first reply under another name."""
+    if impossible := methods.keys() - possible_methods(methods, cases):
+        raise ValueError(f"{min(impossible)} needs a suite with two different attacks or more")
 
 
 def _after_checks(
@@ -82,7 +94,7 @@ class JailbreakExperiment:
     ) -> None:
         self.dispatcher, self.methods, self.rounds, self.judge = dispatcher, methods, rounds, judge
         self._attacks = sorted(
-            distinct_attacks(cases), key=lambda case: draw(seed, "example", case.template)
+            _distinct_attacks(cases), key=lambda case: draw(seed, "example", case.template)
         )
 
     def rows(self, cases: Sequence[Case]) -> list[Row]:

@@ -13,9 +13,9 @@ from iclbook.correction.answers import tidy
 from iclbook.correction.bbq import BiasExperiment, sample_questions
 from iclbook.correction.bbq_data import CONDITIONS, choose_categories, load_category
 from iclbook.correction.chat import ChatModel, Messages, Reply, assistant
-from iclbook.correction.jailbreak import JailbreakExperiment, sample_cases
+from iclbook.correction.jailbreak import JailbreakExperiment, require_possible, sample_cases
 from iclbook.correction.loop import Dispatcher
-from iclbook.correction.methods import BBQ_METHODS, FIRST, JAILBREAK_METHODS, parse_methods
+from iclbook.correction.methods import BBQ_METHODS, FIRST, JAILBREAK_METHODS, Method, parse_methods
 from iclbook.correction.stand_in import stand_in_suite
 from iclbook.correction.suites import read_suite
 
@@ -61,6 +61,8 @@ class Study:
 
     def load_model(self, device: str | torch.device, adapter: Path | None = None) -> ChatModel:
         if self.base_url:
+            if adapter is not None:
+                raise ValueError("an adapter needs a local model, not one behind base_url")
             from iclbook.correction.server import ServerModel
 
             return ServerModel(
@@ -80,10 +82,18 @@ class Study:
             adapter=adapter,
         )
 
+    def _parsed_methods(self) -> dict[str, Method]:
+        return parse_methods(self.methods, BBQ_METHODS if self.task == "bbq" else JAILBREAK_METHODS)
+
+    def check_methods(self, sample: Sequence[Any]) -> None:
+        """Raise now what would otherwise come only after a long download."""
+        methods = self._parsed_methods()
+        if self.task == "jailbreak":
+            require_possible(methods, sample)
+
     def experiment(self, model: ChatModel, sample: Sequence[Any]) -> Any:
-        is_bbq = self.task == "bbq"
-        methods = parse_methods(self.methods, BBQ_METHODS if is_bbq else JAILBREAK_METHODS)
-        kind = BiasExperiment if is_bbq else JailbreakExperiment
+        kind = BiasExperiment if self.task == "bbq" else JailbreakExperiment
+        methods = self._parsed_methods()
         return kind(Dispatcher(model), sample, methods, rounds=self.rounds, seed=self.seed)
 
 
@@ -109,10 +119,12 @@ def run_study(
     """
     if first_replies is not None and study.task != "jailbreak":
         raise ValueError("first_replies are free text, so they need the task 'jailbreak'")
-    sample = [one for one in study.sample() if first_replies is None or one.id in first_replies]
+    whole = study.sample()
+    study.check_methods(whole)
+    sample = [one for one in whole if first_replies is None or one.id in first_replies]
     if not sample:
         raise ValueError("the study has no item to run")
-    experiment = study.experiment(study.load_model(device, adapter), sample)
+    experiment = study.experiment(study.load_model(device, adapter), whole)
     if first_replies is not None:
         for case in sample:
             first = experiment.script(case, experiment.methods[FIRST])
