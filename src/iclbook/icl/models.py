@@ -7,8 +7,9 @@ import torch
 from torch import Tensor, nn
 
 from iclbook.icl.prompts import Prompts
-from iclbook.icl.runs import Generators, draw_each, require_positive, require_same_runs
+from iclbook.icl.runs import Generators, draw_each, require_same_runs
 from iclbook.lab import Transformer
+from iclbook.lab.guards import check_positive
 
 
 def _check_fit(prompts: Prompts, runs: int, width: int) -> None:
@@ -37,7 +38,7 @@ class OneLayer(nn.Module):
         neuron_scale: float = 0.01,
     ) -> None:
         super().__init__()
-        require_positive(width=width, identity_scale=identity_scale, neuron_scale=neuron_scale)
+        check_positive(width=width, identity_scale=identity_scale, neuron_scale=neuron_scale)
         if neurons < 2:
             raise ValueError(f"two labels need at least 2 neurons, got {neurons}")
         self.w_o = nn.Parameter(neuron_scale * draw_each(torch.randn, generators, neurons, width))
@@ -77,7 +78,7 @@ class MultiLayer(nn.Module):
         stream_width: int = 32,
     ) -> None:
         super().__init__()
-        require_positive(width=width, length=length, runs=len(generators))
+        check_positive(width=width, length=length, runs=len(generators))
         self.width = width
         self.networks = nn.ModuleList(
             Transformer(

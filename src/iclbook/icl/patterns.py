@@ -8,7 +8,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from iclbook.icl.runs import Generators, draw_each, require_positive, require_same_runs
+from iclbook.icl.runs import Generators, draw_each, require_same_runs
+from iclbook.lab.guards import check_positive
 
 
 @dataclass(frozen=True)
@@ -49,8 +50,8 @@ def draw_patterns(
     device: torch.device | str = "cpu",
 ) -> Patterns:
     """For each run, M₁ `relevant` and M₂ `irrelevant` orthogonal patterns, and a label vector q."""
-    require_positive(relevant=relevant, irrelevant=irrelevant, norm=norm, label_norm=label_norm)
-    require_positive(label_dimension=label_dimension)
+    check_positive(relevant=relevant, irrelevant=irrelevant, norm=norm, label_norm=label_norm)
+    check_positive(label_dimension=label_dimension)
     if relevant + irrelevant > dimension:
         raise ValueError(
             f"{relevant} relevant and {irrelevant} irrelevant patterns cannot be orthogonal "

@@ -8,8 +8,9 @@ import torch
 from torch import Tensor
 
 from iclbook.icl.patterns import Patterns
-from iclbook.icl.runs import Generators, draw_each, require_positive, require_same_runs
+from iclbook.icl.runs import Generators, draw_each, require_same_runs
 from iclbook.icl.tasks import check_tasks
+from iclbook.lab.guards import check_positive
 
 
 @dataclass(frozen=True)
@@ -96,7 +97,7 @@ class PromptSource:
     def __post_init__(self) -> None:
         runs, relevant, _ = self.patterns.relevant.shape
         check_tasks(self.tasks, relevant)
-        require_positive(length=self.length)
+        check_positive(length=self.length)
         if self.tasks.ndim == 3:
             require_same_runs(patterns=runs, tasks=len(self.tasks))
         if not 0 < self.alpha <= 1:
@@ -118,7 +119,7 @@ class PromptSource:
     def draw(self, count: int, generators: Generators) -> Prompts:
         """`count` fresh prompts for each run."""
         runs, tasks, relevant = self._casts.shape
-        require_positive(count=count)
+        check_positive(count=count)
         require_same_runs(patterns=runs, generators=len(generators))
         uniform = draw_each(torch.rand, generators, 4, count, self.length + 1)
         kind, choice, direction, strength = uniform.to(self._casts.device).unbind(1)

@@ -6,26 +6,21 @@ import torch
 from torch import Tensor
 
 from iclbook.lab import seeded
+from iclbook.lab.guards import check_positive
 
 Generators = Sequence[torch.Generator]
 
 
 def run_generators(seed: int, label: str, runs: int) -> list[torch.Generator]:
     """One generator for each run, so that a run is the same whichever others share its batch."""
-    require_positive(runs=runs)
+    check_positive(runs=runs)
     return [seeded(seed, label, run) for run in range(runs)]
 
 
 def draw_each(sampler: Callable[..., Tensor], generators: Generators, *shape: int) -> Tensor:
     """`sampler(shape)` from each generator: (runs, *shape), on the CPU."""
-    require_positive(runs=len(generators))
+    check_positive(runs=len(generators))
     return torch.stack([sampler(shape, generator=generator) for generator in generators])
-
-
-def require_positive(**settings: float) -> None:
-    for name, value in settings.items():
-        if not 0 < value < float("inf"):
-            raise ValueError(f"{name} must be positive and finite, got {value}")
 
 
 def require_same_runs(**counts: int) -> None:

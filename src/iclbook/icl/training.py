@@ -8,7 +8,8 @@ import torch
 from torch import Tensor, nn
 
 from iclbook.icl.prompts import Prompts, PromptSource
-from iclbook.icl.runs import Generators, require_positive
+from iclbook.icl.runs import Generators
+from iclbook.lab.guards import check_positive
 
 Model = TypeVar("Model", bound=nn.Module)
 
@@ -30,11 +31,11 @@ def train(
     keep_every: int | None = None,
 ) -> dict[int, Model]:
     """Train `model` in place on fresh prompts. Returns a copy from every `keep_every`-th step."""
-    require_positive(steps=steps, learning_rate=learning_rate, batch=batch)
+    check_positive(steps=steps, learning_rate=learning_rate, batch=batch)
     if not 0 <= momentum < 1:
         raise ValueError(f"momentum must be at least 0 and under 1, got {momentum}")
     if keep_every is not None:
-        require_positive(keep_every=keep_every)
+        check_positive(keep_every=keep_every)
     history = {0: copy.deepcopy(model)} if keep_every else {}
     optimizer = torch.optim.SGD(model.parameters(), lr=learning_rate, momentum=momentum)
     for step in range(1, steps + 1):

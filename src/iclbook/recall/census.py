@@ -14,8 +14,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from iclbook.lab.guards import check_positive
 from iclbook.recall.batches import Record
-from iclbook.recall.guards import as_indices, as_table, check_fits, check_positive
+from iclbook.recall.guards import as_indices, as_table, check_fits
 from iclbook.recall.sequences import Sequences
 
 # Pairs of a sequence and a relation that are matched at once: few enough to stay in the cache.

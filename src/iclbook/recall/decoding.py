@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from iclbook.lab.guards import check_positive
 from iclbook.recall.batches import Record
-from iclbook.recall.guards import check_positive
 
 # Logits that are equal on paper differ by this many rounding errors at most.
 _TIE_ROUNDINGS = 64

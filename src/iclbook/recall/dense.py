@@ -6,9 +6,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from iclbook.lab.guards import check_positive
 from iclbook.recall.batches import Record
 from iclbook.recall.decoding import Accuracy, chances
-from iclbook.recall.guards import as_indices, as_table, check_fits, check_positive
+from iclbook.recall.guards import as_indices, as_table, check_fits
 from iclbook.recall.positional import Positional
 from iclbook.recall.sequences import Sequences
 

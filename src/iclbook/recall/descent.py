@@ -3,9 +3,10 @@
 import torch
 from torch import Tensor
 
+from iclbook.lab.guards import check_positive
 from iclbook.recall.batches import stack
 from iclbook.recall.census import Census
-from iclbook.recall.guards import check_fits, check_not_negative, check_positive
+from iclbook.recall.guards import check_fits, check_not_negative
 from iclbook.recall.positional import Positional, answer_loss, relation_loss
 
 

@@ -6,8 +6,9 @@ import math
 import torch
 from torch import Tensor
 
+from iclbook.lab.guards import check_positive
 from iclbook.recall.fields import field_tables
-from iclbook.recall.guards import check_fits, check_positive
+from iclbook.recall.guards import check_fits
 
 # Up to this many subjects, listing all bijections is quicker than rejecting repeats.
 _LISTED_SUBJECTS = 7

@@ -10,10 +10,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from iclbook.lab.guards import check_positive
 from iclbook.recall.batches import Record
 from iclbook.recall.census import Census, patterns
 from iclbook.recall.decoding import Accuracy, chances
-from iclbook.recall.guards import check_positive
 
 
 @dataclass(frozen=True, eq=False)

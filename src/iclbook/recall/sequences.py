@@ -7,8 +7,9 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from iclbook.lab.guards import check_positive
 from iclbook.recall.batches import Record
-from iclbook.recall.guards import as_table, check_fits, check_positive
+from iclbook.recall.guards import as_table, check_fits
 
 
 @dataclass(frozen=True, eq=False)

@@ -7,8 +7,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from iclbook.lab.guards import check_positive
 from iclbook.recall.dense import DenseModel, stored_facts
-from iclbook.recall.guards import as_table, check_not_negative, check_positive
+from iclbook.recall.guards import as_table, check_not_negative
 from iclbook.recall.sequences import Sequences
 
 
