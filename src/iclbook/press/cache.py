@@ -45,7 +45,9 @@ def _resources(plan: Plan) -> object:
     from iclbook.correction.resources import at_hand
 
     quoted = re.findall(r'"([^"\s]+)"', "\n".join(plan.chapter.code).replace("'", '"'))
-    given = [value for value in plan.parameters.values() if value and isinstance(value, str)]
+    # A folder that happens to be called "paper" or "cpu" is no input.
+    own = [value for name, value in plan.parameters.items() if name not in ("profile", "device")]
+    given = [value for value in own if value and isinstance(value, str)]
     return at_hand(models=[*quoted, *given], paths=given)
 
 

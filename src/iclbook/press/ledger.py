@@ -80,7 +80,7 @@ def to_text(claims: list[Claim]) -> str:
     width = max((len(str(claim["id"])) for claim in claims), default=0)
     lines = [
         f"{claim['verdict']:<13}{claim['id']!s:<{width}}  {claim['statement']}"
-        + (f" (expected: {claim['expected']})" if is_surprise(claim) else "")
+        + (f" (expected: {claim['expected']})" if claim["expected"] and is_surprise(claim) else "")
         for claim in claims
     ]
     counts = [f"{verdict} {count}" for verdict, count in totals(claims).items()]
