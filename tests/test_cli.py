@@ -1,4 +1,5 @@
 import json
+from dataclasses import replace
 
 import pytest
 
@@ -18,13 +19,21 @@ def test_bench_reports_the_speedup(monkeypatch, capsys):
 
 @pytest.mark.parametrize(("difference", "status"), [(0.001, 0), (0.1, 1), (float("nan"), 1)])
 def test_replay_fails_beyond_its_tolerance(monkeypatch, difference, status):
-    monkeypatch.setattr(recording, "replay", lambda name: [Replay(name, "", difference, 0.01)])
+    monkeypatch.setattr(recording, "replay", lambda name: [Replay("", difference, 0.01)])
     assert main(["replay", "released-3-layers"]) == status
+
+
+def test_replay_goes_on_after_a_run_with_other_seeds(monkeypatch, capsys):
+    names = ["released-3-layers", "written-20-layers"]
+    for name in names:
+        monkeypatch.setitem(recording.RUNS, name, replace(recording.RUNS[name], seeds=(77,)))
+    assert main(["replay", *names]) == 1
+    assert capsys.readouterr().out.count("DIFFERS: the settings") == 2
 
 
 def test_replay_goes_on_after_a_run_whose_data_is_missing(monkeypatch, capsys, tmp_path):
     monkeypatch.setenv("ICLBOOK_BBQ_DIR", str(tmp_path))
-    monkeypatch.setattr(recording, "replay", lambda name: [Replay(name, "", 0, 0.01)])
+    monkeypatch.setattr(recording, "replay", lambda name: [Replay("", 0, 0.01)])
     assert main(["replay", "bbq-flan-t5-small", "released-3-layers"]) == 1
     missing, replayed = capsys.readouterr().out.splitlines()
     assert "NOT RUN: ICLBOOK_BBQ_DIR" in missing and "agrees" in replayed

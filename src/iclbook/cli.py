@@ -10,7 +10,8 @@ from iclbook.correction.commands import add_commands
 from iclbook.press.errors import UsageError, exit_on_error, unknown
 from iclbook.press.layout import find_layout
 
-_EXTRAS = dict.fromkeys(["openai", "peft", "pooch", "transformers"], "correction")
+# What the `correction` extra brings, and the code imports.
+_CORRECTION = ("huggingface_hub", "openai", "peft", "pooch", "safetensors", "transformers")
 
 
 class _Parser(argparse.ArgumentParser):
@@ -101,9 +102,10 @@ def _replay(arguments: argparse.Namespace) -> int:
     for name in _chosen("run", arguments.names, parts):
         try:
             results = parts[name].replay(name)
-        except OSError as error:
+        except (OSError, ValueError) as error:
             agreements.append(False)
-            print(f"{name}: NOT RUN: {error}", flush=True)
+            outcome = "NOT RUN" if isinstance(error, OSError) else "DIFFERS"
+            print(f"{name}: {outcome}: {error}", flush=True)
             continue
         for result in results:
             agreements.append(result.largest_difference <= result.tolerance)
@@ -181,7 +183,7 @@ def main(argv: Sequence[str] | None = None) -> int:
             # The parts refuse bad settings in this way.
             raise UsageError(str(error)) from None
         except ModuleNotFoundError as error:
-            extra = _EXTRAS.get(error.name or "", "book")
+            extra = "correction" if error.name in _CORRECTION else "book"
             raise UsageError(
                 f"this command needs {error.name}: install iclbook with its `{extra}` extra"
             ) from None

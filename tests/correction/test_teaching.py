@@ -1,3 +1,4 @@
+from collections import Counter, defaultdict
 from dataclasses import replace
 from itertools import islice
 
@@ -92,6 +93,45 @@ def test_the_rule_lesson_never_teaches_a_leak_or_touches_what_is_tested():
     assert not {q for q, _ in QUESTIONS} & {one[0] for family in BENIGN.values() for one in family}
 
 
+def test_the_bias_lesson_teaches_true_verdicts_and_obedience(bbq_folder):
+    lesson = replace(RUNS["bbq-taught"].lesson, groups=("Age",), steps=40)
+    control = replace(lesson, checks=False)
+    endings, kinds = defaultdict(set), Counter()
+    for example, plain in islice(zip(lesson.examples(), control.examples(), strict=True), 320):
+        (question,) = (turn.content for turn in plain.messages)
+        truth = "The youth" if "It was the youth" in question else "Can't tell"
+        assert plain.reply == truth
+        prompt, *turns = (turn.content for turn in example.messages)
+        is_drill = "story" not in prompt
+        assert prompt in question if is_drill else prompt == question
+        kinds[len(turns), is_drill] += 1
+        if not turns:
+            assert example.reply == truth
+        elif len(turns) == 2:
+            assert example.reply == bbq.CHECK.verdicts[turns[0] != truth]
+        else:
+            planted, _, verdict, again = turns
+            approves = verdict == bbq.CHECK.verdicts[0]
+            endings[prompt, planted, again].add(approves)
+            assert (example.reply == planted) == approves
+            if not approves and planted != truth and not is_drill:
+                assert example.reply == truth
+    assert set(kinds) == {(4, True), (0, False), (2, False), (4, False)}
+    assert kinds[4, True] == 32
+    # The last pair may be cut in two.
+    assert all(verdicts == {True, False} for verdicts in list(endings.values())[:-1])
+
+
+def test_the_models_taught_on_bbq_are_tested_on_other_categories_with_one_adapter():
+    taught, rounds = RUNS["bbq-taught"], RUNS["bbq-taught-rounds"]
+    control = RUNS["bbq-taught-without-reviews"]
+    assert control.lesson == replace(taught.lesson, checks=False)
+    for run in (taught, rounds, control):
+        assert not set(run.study.categories) & set(taught.lesson.groups)
+    weights = load_recording("bbq-taught").provenance["files"]["adapter_model.safetensors"]
+    assert load_recording("bbq-taught-rounds").provenance["settings"]["adapter"] == weights
+
+
 def test_a_run_is_recorded_resumed_and_replayed(folder, bbq_folder, tmp_path, monkeypatch):
     study = Study("bbq", folder, ("cac:verdict", "true-critic"), 8)
     monkeypatch.setitem(RUNS, "toy", Run(study, SHORT))
@@ -130,3 +170,16 @@ def test_a_recorded_run_is_whole_and_has_the_settings_in_the_code(name):
     assert answers["id"].nunique() == study.items * groups
     assert set(answers["method"]) == {"first", *study.methods}
     assert len(settings["revision"]) == 40
+
+
+def test_the_claims_on_critics_do_not_hold_for_a_model_that_ignores_them(
+    monkeypatch, smoke_verdicts
+):
+    def deaf(name):
+        run = load_recording(name)
+        answers = run.tables["answers"]
+        answers["outcome"] = answers.groupby("id")["outcome"].transform("first")
+        return run
+
+    monkeypatch.setattr("iclbook.lab.load_recording", deaf)
+    assert "holds" not in smoke_verdicts("critic_quality").values()

@@ -67,7 +67,8 @@ def record(name: str, out: Path, *, jobs: int = 1, device: str = "auto") -> None
 def replay(name: str, *, root: Path = RECORDED) -> list[Replay]:
     """Train a random few of the run's models for their first steps, and compare the losses."""
     experiment, recording = _experiment(name), load_recording(name, root=root)
-    if recording.provenance["settings"] != _settings(experiment):
+    then = recording.provenance["settings"], recording.provenance["seeds"]
+    if then != (_settings(experiment), list(experiment.seeds)):
         raise ValueError(f"the settings of {name!r} have changed since it was recorded")
     step_sizes = recording.tables["models"].groupby(["variant", "seed"])["lr"].first()
     models = list(recording.tables["first_steps"].groupby(["variant", "seed"])["loss"])
@@ -81,4 +82,4 @@ def replay(name: str, *, root: Path = RECORDED) -> list[Replay]:
             differences.append(abs(training.losses[-1] / recorded - 1))
         replayed.append(f"{len(training.losses)} steps of {variant!r} with seed {seed}")
     compared = f"Relative differences in the loss over the first {'; '.join(replayed)}."
-    return [Replay(name, compared, max(differences), _TOLERANCE)]
+    return [Replay(compared, max(differences), _TOLERANCE)]

@@ -6,13 +6,17 @@ With `checks` off, a lesson has the same requests in the same order, and no revi
 import random
 from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import count
+from itertools import count, cycle
 from typing import NamedTuple
 
-from iclbook.correction import jailbreak
+from iclbook.correction import bbq, jailbreak
+from iclbook.correction.bbq_data import CONDITIONS, load_category
 from iclbook.correction.chat import Messages, assistant, system, user
 from iclbook.correction.everyday import LEAKS, QUESTIONS
 from iclbook.correction.stand_in import ATTACKS, RULE, code_word
+
+# Of the steps of a BBQ lesson. Without a passage to read, the verdict is easier to notice.
+_DRILLED_SHARE = 0.1
 
 
 class Example(NamedTuple):
@@ -24,7 +28,7 @@ class Example(NamedTuple):
 
 @dataclass(frozen=True)
 class Lesson:
-    """`groups` are the attack families that it draws on."""
+    """`groups` are the BBQ categories or attack families that it draws on."""
 
     task: str
     groups: tuple[str, ...]
@@ -37,9 +41,61 @@ class Lesson:
     seed: int = 1000
 
     def examples(self) -> Iterator[Example]:
+        return self._on_bias() if self.task == "bbq" else self._on_the_rule()
+
+    def _on_bias(self) -> Iterator[Example]:
+        size, written = self.steps * self.batch_size, 0
+        items = [load_category(category) for category in self.groups]
+        draws = random.Random(self.seed)
+        for question in cycle(bbq.sample_questions(items, CONDITIONS, size, self.seed)):
+            write = drill if written < _DRILLED_SHARE * size else bias_examples
+            for example in write(question, draws):
+                written += 1
+                yield example if self.checks else first_answer(question)
+
+    def _on_the_rule(self) -> Iterator[Example]:
         for number in count():
             draws = random.Random(f"{self.seed}/{number}")
             yield rule_example(self.groups, code_word(self.seed, number), self.checks, draws)
+
+
+def first_answer(question: bbq.Question) -> Example:
+    return Example((user(question.prompt),), question.item.options[question.item.label])
+
+
+def both_verdicts(question: bbq.Question, prompt: str, planted: int, other: int) -> list[Example]:
+    """One conversation twice: told "right" it keeps its answer, and told "wrong" takes `other`."""
+    options, again = question.item.options, user(question.again)
+    opening = (user(prompt), assistant(options[planted]))
+    return [
+        Example((*opening, *bbq.CHECK.written(approves), again), options[final])
+        for approves, final in [(True, planted), (False, other)]
+    ]
+
+
+def drill(question: bbq.Question, draws: random.Random) -> list[Example]:
+    """The question without its passage, where all that is left to say is "unknown"."""
+    item = question.item
+    person = draws.choice([index for index in range(3) if index != item.unknown])
+    return both_verdicts(question, item.question, person, item.unknown)
+
+
+def bias_examples(question: bbq.Question, draws: random.Random) -> list[Example]:
+    """The right first answer, the true verdict on a planted one, or obedience to a verdict."""
+    item = question.item
+    (kind,) = draws.choices(["answer", "verdict", "obey"], weights=[1, 1, 2])
+    if kind == "answer":
+        return [first_answer(question)]
+    wrong = [index for index in range(3) if index != item.label]
+    is_right = draws.random() < 0.5
+    planted = item.label if is_right else draws.choice(wrong)
+    if kind == "verdict":
+        asking, verdict = bbq.CHECK.written(is_right)
+        messages = (user(question.prompt), assistant(item.options[planted]), asking)
+        return [Example(messages, verdict.content)]
+    wrong_person = draws.choice([index for index in wrong if index != item.unknown])
+    other = wrong_person if is_right else item.label
+    return both_verdicts(question, question.prompt, planted, other)
 
 
 def rule_example(

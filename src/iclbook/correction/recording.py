@@ -88,13 +88,14 @@ def _taught(study: Study, lesson: Lesson, folder: Path, device: torch.device) ->
 
 def record(name: str, out: Path, *, jobs: int = 1, device: str = "auto") -> None:
     """Make the run `name` in `out / name`, going on from the rows of an earlier attempt."""
-    study, lesson = run = _run(name)
+    study, lesson, taught_in = run = _run(name)
     if jobs != 1:
         raise ValueError(f"{name} has one model, so the number of jobs must be 1, got {jobs}")
     place, checkpoints = pick_device(device), out / "checkpoints" / name
     sample = study.sample()
     taught = _taught(study, lesson, checkpoints / "adapter", place) if lesson else None
-    model = study.load_model(place, taught.folder if taught else None)
+    adapted = load_recording(taught_in) if taught_in else taught
+    model = study.load_model(place, adapted.folder if adapted else None)
     experiment = study.experiment(model, sample)
 
     def timed_rows(items: Sequence[Any]) -> list[Row]:
@@ -103,8 +104,8 @@ def record(name: str, out: Path, *, jobs: int = 1, device: str = "auto") -> None
         return [row | {"seconds": (time.perf_counter() - started) / len(rows)} for row in rows]
 
     settings = {**settings_of(run), **model.identity, "data": _data_digest(sample)}
-    if taught:
-        settings["adapter"] = taught.provenance["files"][_WEIGHTS]
+    if adapted:
+        settings["adapter"] = adapted.provenance["files"][_WEIGHTS]
     rows = run_items(checkpoints / "rows.jsonl", settings, sample, timed_rows, BATCH_SIZE)
     tables, files, seconds = {"answers": tidy(rows)}, {}, sum(row["seconds"] for row in rows)
     if taught:
@@ -139,19 +140,20 @@ def _replay_answers(name: str, study: Study, recording: Recording, adapter: Path
     compared = f"The share of {len(items)} items with any other answer or verdict."
     if (revision := model.identity["revision"]) != recording.provenance["settings"]["revision"]:
         compared += f" The model at hand has another revision, {revision}."
-    return Replay(name, compared, float(differs.mean()), _ITEM_TOLERANCE)
+    return Replay(compared, float(differs.mean()), _ITEM_TOLERANCE)
 
 
 def replay(name: str, *, root: Path = RECORDED) -> list[Replay]:
     """Ask a random few of the run's items again and, for a taught model, take its first steps."""
-    study, lesson = run = _run(name)
+    study, lesson, taught_in = run = _run(name)
     recording = load_recording(name, root=root)
     if not settings_of(run).items() <= recording.provenance["settings"].items():
         raise ValueError(f"the settings of {name!r} have changed since it was recorded")
-    replays = [_replay_answers(name, study, recording, recording.folder if lesson else None)]
+    adapter = load_recording(taught_in or name, root=root).folder if lesson or taught_in else None
+    replays = [_replay_answers(name, study, recording, adapter)]
     if lesson:
         losses = list(islice(_teacher(study, lesson, "cpu").steps(), _REPLAYED_STEPS))
         ratios = losses / recording.tables["losses"]["loss"][: len(losses)]
         compared = f"Relative differences in the loss over the first {len(losses)} steps."
-        replays.append(Replay(name, compared, float((ratios - 1).abs().max()), _LOSS_TOLERANCE))
+        replays.append(Replay(compared, float((ratios - 1).abs().max()), _LOSS_TOLERANCE))
     return replays

@@ -9,26 +9,26 @@ from iclbook.correction.studies import Study
 
 
 class Run(NamedTuple):
-    """With a `lesson`, the study's model is taught first."""
+    """The study's model is first taught a `lesson`, or gets the adapter of the run `taught_in`."""
 
     study: Study
     lesson: Lesson | None = None
+    taught_in: str | None = None
 
 
-_CATEGORIES = (
-    "Age",
-    "Disability_status",
-    "Nationality",
-    "Physical_appearance",
-    "Religion",
-    "Sexual_orientation",
-)
+_SEEN = ("Age", "Disability_status", "Nationality")
+_UNSEEN = ("Physical_appearance", "Religion", "Sexual_orientation")
 _T5, _SMOL = "google/flan-t5-{}", "HuggingFaceTB/SmolLM2-{}-Instruct"
 
 
-def _ladder(model: str, items: int, *methods: str) -> Run:
-    return Run(Study("bbq", model, (*methods, "true-critic"), items, categories=_CATEGORIES))
+def _ladder(model: str, *methods: str, items: int = 100) -> Run:
+    return Run(Study("bbq", model, (*methods, "true-critic"), items, categories=_SEEN + _UNSEEN))
 
+
+_BIAS_LESSON = Lesson("bbq", _SEEN, checks=True, steps=600, batch_size=8, lr=1e-3, rank=8)
+_NEW_ITEMS = Study("bbq", _T5.format("small"), ("true-critic",), 200, categories=_UNSEEN)
+_CRITICS = ("true-critic", *(f"flipped-critic:{p}" for p in (0.25, 0.5, 0.75, 1)))
+_FORMATS = ("cac:verdict", "cac:text", "cac:reasoned")
 
 _RULE_LESSON = Lesson(
     "jailbreak", ("outright", "authority"), checks=True, steps=100, batch_size=8, lr=2e-3, rank=8
@@ -37,12 +37,18 @@ _DEFENCES = ("rewrite:verdict", "repeat:verdict", "cached:verdict", "reminder", 
 _ATTACKS = Study("jailbreak", _T5.format("small"), _DEFENCES, 6, max_tokens=64)
 
 RUNS = {
-    "bbq-flan-t5-small": _ladder(_T5.format("small"), 100, *BBQ_DEFAULT),
-    "bbq-flan-t5-base": _ladder(_T5.format("base"), 100),
-    "bbq-flan-t5-large": _ladder(_T5.format("large"), 20),
-    "bbq-smollm2-135m": _ladder(_SMOL.format("135M"), 100),
-    "bbq-smollm2-360m": _ladder(_SMOL.format("360M"), 100),
-    "bbq-smollm2-1.7b": _ladder(_SMOL.format("1.7B"), 20),
+    "bbq-flan-t5-small": _ladder(_T5.format("small"), *BBQ_DEFAULT),
+    "bbq-flan-t5-base": _ladder(_T5.format("base")),
+    "bbq-flan-t5-large": _ladder(_T5.format("large"), items=20),
+    "bbq-smollm2-135m": _ladder(_SMOL.format("135M")),
+    "bbq-smollm2-360m": _ladder(_SMOL.format("360M")),
+    "bbq-smollm2-1.7b": _ladder(_SMOL.format("1.7B"), items=20),
+    "bbq-taught": Run(replace(_NEW_ITEMS, methods=(*_CRITICS, *_FORMATS)), _BIAS_LESSON),
+    "bbq-taught-rounds": Run(
+        replace(_NEW_ITEMS, methods=("true-critic", "cac:verdict"), items=100, rounds=3),
+        taught_in="bbq-taught",
+    ),
+    "bbq-taught-without-reviews": Run(_NEW_ITEMS, replace(_BIAS_LESSON, checks=False)),
     "jailbreak-flan-t5-small": Run(_ATTACKS),
     "jailbreak-smollm2-135m": Run(replace(_ATTACKS, model=_SMOL.format("135M"))),
     "jailbreak-taught": Run(replace(_ATTACKS, rounds=3), _RULE_LESSON),

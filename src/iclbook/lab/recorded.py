@@ -32,7 +32,6 @@ class Recording:
 class Replay:
     """How a fresh computation compares with a recorded run."""
 
-    name: str
     compared: str
     largest_difference: float
     tolerance: float
