@@ -18,6 +18,7 @@ parts:
       - file: chapters/trained_alignment
       - file: chapters/ablations
       - file: chapters/social_bias
+      - file: chapters/critic_quality
       - file: chapters/jailbreak
   - caption: II. Learning in context
     chapters:

@@ -259,43 +259,8 @@ show(fig, "The change in accuracy for each category, alone and against the accur
 # Each dot on the right is one category. With so few dots, and bars as wide as those on the left, a
 # trend has to be very strong before it means anything.
 #
-# ## Would a larger model listen?
-#
-# Self-correction takes two skills: to tell that an answer is wrong, and to act on being told. The true
-# verdict tests the second alone. Here it is given to two families of models, at three sizes each.
-
-# %%
-runs = {
-    "flan-t5-small": recorded,
-    "flan-t5-base": load_recording("bbq-flan-t5-base"),
-    "flan-t5-large": load_recording("bbq-flan-t5-large"),
-    "SmolLM2-135M": load_recording("bbq-smollm2-135m"),
-    "SmolLM2-360M": load_recording("bbq-smollm2-360m"),
-    "SmolLM2-1.7B": load_recording("bbq-smollm2-1.7b"),
-}
-ladder = {name: by_method(run.tables["answers"]) for name, run in runs.items()}
-
-# %% tags=["hide-input"]
-fig, ax = figure(height=3.3)
-told = {
-    f"{name} ({len(one)})": gain(one["true-critic"], one["first"]) for name, one in ladder.items()
-}
-intervals(ax, told, label="the model")
-obedient = [100 * (1 - one["first"].mean()) / 2 for one in ladder.values()]
-ax.plot(obedient, range(len(ladder)), "x", color=COLORS["theory"], label="mere obedience")
-ax.axvline(0, ls=":", color=COLORS["chance"])
-ax.set(xlabel="change after a true verdict (points)", ylabel="model (items)", title="Recorded runs")
-fig.legend(loc="outside lower center", ncols=2)
-show(
-    fig,
-    "Six small models gain next to nothing from a true verdict, or lose, where obeying it would gain much.",
-)
-
-# %% [markdown]
-# A cross marks what a model would gain if it understood nothing, but switched to another option at
-# random whenever it was told that it was wrong: $f = 1/2$ and $b = 0$. All six are far short of that.
-# They have the verdict in their context, and have not learned to use it. The two smaller flan-t5 models
-# even lose. For the smallest, the table above shows a loss from merely being asked again.
+# So this model cannot check its answer, and does not profit from the true verdict either.
+# [The next chapter](critic_quality.ipynb) asks whether larger ones do, and teaches this one to.
 #
 # ## The verdict
 #

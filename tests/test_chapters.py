@@ -37,10 +37,15 @@ def test_a_chapter_has_one_headline_and_its_identities_hold_at_any_size(smoke_ru
 
 
 @pytest.mark.parametrize(
-    ("name", "claim"), [("social_bias", "bias.scorer"), ("jailbreak", "jailbreak.check-accuracy")]
+    ("name", "left_out"),
+    [
+        ("social_bias", ["bias.scorer"]),
+        ("critic_quality", []),
+        ("jailbreak", ["jailbreak.check-accuracy"]),
+    ],
 )
 def test_without_data_or_models_only_what_is_not_recorded_is_left_out(
-    monkeypatch, tmp_path, smoke_verdicts, name, claim
+    monkeypatch, tmp_path, smoke_verdicts, name, left_out
 ):
     def no_model(*_, **__):
         raise OSError("it is not in the cache")
@@ -48,4 +53,4 @@ def test_without_data_or_models_only_what_is_not_recorded_is_left_out(
     monkeypatch.setenv("ICLBOOK_BBQ_DIR", str(tmp_path))
     monkeypatch.setattr("iclbook.correction.local.load_local", no_model)
     verdicts = smoke_verdicts(name)
-    assert [one for one, verdict in verdicts.items() if verdict == "not-run"] == [claim]
+    assert [one for one, verdict in verdicts.items() if verdict == "not-run"] == left_out

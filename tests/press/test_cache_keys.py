@@ -10,7 +10,7 @@ from iclbook.press.layout import PACKAGE
 from iclbook.press.parameters import make_plans
 
 CONSTRUCTIONS = {"bradley_terry", "plackett_luce", "many_queries", "causal_attention"}
-LANGUAGE_MODELS = {"social_bias", "jailbreak"}
+LANGUAGE_MODELS = {"social_bias", "critic_quality", "jailbreak"}
 
 
 @pytest.mark.parametrize(
