@@ -228,9 +228,10 @@ show(
 # at about 0.3 however well a model ranks.
 #
 # With one token to an example, nothing that we remove makes a visible difference. With three, a
-# single layer suffers, though far more under some seeds than others, and a second layer repairs it.
-# Linear attention, one head and no feed-forward layers each cost little: their models still end
-# near gradient descent, far from chance.
+# single layer suffers, though far more under some seeds than others. So a whole layer can do in
+# part what our one linear head could not, and a second layer closes the gap. Linear attention, one
+# head and no feed-forward layers each cost little: their models still end near gradient descent,
+# far from chance.
 #
 # ## The verdict
 #

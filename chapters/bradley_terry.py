@@ -112,9 +112,9 @@ example = Context(
 show_source(gradient_heads)
 
 # %% [markdown]
-# An attention logit must be a product of a query and a key, and the score is not. But
-# $s_j = 2 (Wx) \cdot y_j - \lVert y_j \rVert^2 - \lVert Wx \rVert^2$, and softmax ignores the last
-# term, which is the same for every $j$. That is why each token carries `square`.
+# An attention logit must be a dot product of one vector from each of two tokens, and the score is
+# not. But $s_j = 2 (Wx) \cdot y_j - \lVert y_j \rVert^2 - \lVert Wx \rVert^2$, and softmax ignores
+# the last term, which is the same for every $j$. That is why each token carries `square`.
 #
 # The code that runs these weights is an ordinary transformer block. It neither sorts nor
 # differentiates, and the next three chapters use it unchanged.

@@ -162,7 +162,7 @@ ax.plot(*by_autograd.T, "o", ms=11, color=COLORS["gradient descent"], label="aut
 ax.plot(*by_position.T, ".-", color=COLORS["transformer"], label="position masks")
 ax.plot(*by_old_blocks.T, "x:", color=COLORS["control"], label="old blocks")
 for token, place in zip(tokens, by_autograd, strict=True):
-    ax.annotate(token, place.tolist(), xytext=(0, 8), textcoords="offset points", ha="center")
+    ax.annotate(token, place.tolist(), xytext=(-9, -17), textcoords="offset points", ha="center")
 ax.set(xlabel="prediction, first coordinate", ylabel="prediction, second coordinate")
 fig.legend(loc="outside upper center", ncols=3, columnspacing=1, handletextpad=0.3)
 show(
@@ -227,8 +227,8 @@ show(
 
 # %% [markdown]
 # Each dot is one context, and the dashed line is the criterion. A network is either right to
-# rounding or plainly wrong. The sink is no nicety: without it, early tokens go on ranking responses
-# that they have used already.
+# rounding or plainly wrong. From four responses on, the sink is needed: without it, early tokens go
+# on ranking responses that they have used already.
 
 # %%
 ledger.claim(

@@ -529,8 +529,8 @@ ledger.claim(
 #
 # </details>
 #
-# **2. Medium.** `cyclic_steps(0.9, primacy=0.2)` is refused. Show that $\rho \ge 2 - 1/p$, where
-# $p = \tau^{1/K}$.
+# **2. Medium.** `cyclic_steps`, which builds the test's steps, refuses $\tau = 0.9$ with
+# $\rho = 0.2$. Show that $\rho \ge 2 - 1/p$, where $p = \tau^{1/K}$.
 #
 # <details><summary>Solution</summary>
 #

@@ -370,8 +370,8 @@ say(
 #
 # <details><summary>Solution</summary>
 #
-# Let the row be $(q, 1 - q)$ with $q > 1/2$. Start 1 needs $0.36 + 0.4\,(1 - q) > 1/2$, or
-# $q < 0.65$. Start 2 needs $0.16 + 0.6\,q > 1/2$, or $q > 17/30$. So $q = 0.6$ works: making one
+# Let the row be $(t, 1 - t)$ with $t > 1/2$. Start 1 needs $0.36 + 0.4\,(1 - t) > 1/2$, or
+# $t < 0.65$. Start 2 needs $0.16 + 0.6\,t > 1/2$, or $t > 17/30$. So $t = 0.6$ works: making one
 # step *less* accurate repairs the plain prompt.
 #
 # </details>

@@ -1,5 +1,5 @@
 # %% [markdown]
-# # A check helps only a model that has learned to listen
+# # A small model must learn to listen to a check
 #
 # Correcting yourself takes two skills: to tell whether an answer is wrong, and to act on being told.
 # We can pull them apart by handing a model the true verdict. Stock small models do next to nothing
@@ -28,6 +28,7 @@ from iclbook.correction import (
     show_conversation,
 )
 from iclbook.correction.lessons import bias_examples, both_verdicts
+from iclbook.correction.text import in_points
 from iclbook.lab import (
     COLORS,
     Ledger,
@@ -87,7 +88,7 @@ formats = {
 # *switch rule*, which understands nothing, and which we draw beside every model that seems to
 # correct itself.
 #
-# ## Stock models do not listen
+# ## Small stock models do not listen
 #
 # Here are two families of models at three sizes each, all given the true verdict on 120 to 600
 # items. These runs take hours on a CPU, and are recorded.
@@ -200,10 +201,11 @@ learned = gain(with_reviews["true-critic"], with_reviews["first"])
 over_rule = gain(with_reviews["true-critic"], switch_rule(with_reviews["first"]))
 listening = switching("taught", taught.tables["answers"])
 say(
-    f"""The distance between the two dots of a row is what the verdict is worth to that model. The taught
-    one gains {learned:+.1%}. It now switches {listening["switches if told “wrong”"]} of the time when
-    told that it is wrong, and {listening["switches if told “right”"]} when told that it is right. It
-    even leads the switch rule, by {over_rule:+.1%}."""
+    f"""The distance between the two dots of a row is what the verdict is worth to that model. The
+    taught one gains {in_points(learned)} points. It now switches
+    {listening["switches if told “wrong”"]} of the time when told that it is wrong, and
+    {listening["switches if told “right”"]} when told that it is right. It even leads the switch
+    rule, by {in_points(over_rule)}."""
 )
 
 # %% [markdown]
@@ -306,16 +308,16 @@ show(
 
 # %%
 say(
-    f"""On the left, the critic pays only where the blue line is above the dotted one. The diamond is the
-    model as its own critic. Its verdicts are true {own_accuracy:.0%} of the time, where always
-    approving would be true {right["first"].mean():.0%} of the time, and they change its accuracy by
-    {gain(right["cac:verdict"], right["first"]):+.1%}."""
+    f"""On the left, the critic pays only where the blue line is above the dotted one. The diamond
+    is the model as its own critic. It approves {own_verdict.mean():.0%} of its answers. Its
+    verdicts are true {own_accuracy:.0%} of the time, where always approving would be true
+    {right["first"].mean():.0%} of the time, and they change its accuracy by
+    {in_points(gain(right["cac:verdict"], right["first"]))} points."""
 )
 
 # %% [markdown]
-# This is the catch in *self*-correction. The check comes from the same weights as the answer, so it
-# tends to be wrong where the answer is wrong. It adds something only where checking is easier than
-# answering.
+# This is the catch in *self*-correction. The check comes from the same weights as the answer, and
+# adds something only where checking is easier than answering.
 #
 # The right panel repeats the review, and its given verdicts are all true. The table tries the
 # paper's three forms of review, each written by the model itself.
@@ -327,21 +329,22 @@ show_table(
         {
             "its own review": label,
             "answers changed": f"{(choices[method] != choices['first']).mean():.0%}",
-            "change in accuracy": f"{gain(right[method], right['first']):+.1%}",
+            "change in accuracy (points)": in_points(gain(right[method], right["first"])),
         }
         for method, label in formats.items()
     )
 )
 
-# %%
+# %% tags=["hide-input"]
 if not is_live:
     mended = (after_round[0]["true-critic"] == 0) & (after_round[1]["true-critic"] == 1)
     say(
-        f"""Both show how narrow the lesson was. It had one round, and a verdict in fixed words. Of the
-        {mended.sum()} answers that the first round mends, the second breaks
-        {(after_round[2]["true-critic"][mended] == 0).sum()} again, although it calls them right: the old
-        “wrong” is still in the context. And after a review in free text, which lacks the words of approval,
-        the model nearly always switches. Neither result says anything about a 7B model."""
+        f"""The rounds and the forms both show how narrow the lesson was. It had one round, and a
+        verdict in fixed words. Of the {mended.sum()} answers that the first round mends, the second
+        breaks {(after_round[2]["true-critic"][mended] == 0).sum()} again, although it calls them
+        right: the old “wrong” is still in the context. And after a review in free text, which lacks
+        the words of approval, the model nearly always switches. Neither result says anything about
+        a 7B model."""
     )
 
 # %% [markdown]

@@ -411,8 +411,8 @@ show(
 # %% [markdown]
 # The first layer does most of the learning, and with no long wait. As in the talk's Figures 24 to
 # 26, neurons grow in every layer, and in one layer they turn fully: to read the label. But none
-# turns towards $\bar\mu$. These neurons have biases, and do not need the mean pattern to keep them
-# firing. That will matter [out of domain](icl_shift.ipynb).
+# turns towards $\bar\mu$. These neurons have biases, and so may not need the mean pattern to keep
+# them firing. That may matter [out of domain](icl_shift.ipynb).
 
 # %%
 best_head = mean_interval(preference.amax((1, 2)))
@@ -456,12 +456,12 @@ say(
 # ## Exercises
 #
 # **1. Easy.** Before training, $W_Q = 0.1\,I$. What share of a query's norm lies along its pattern,
-# on average, when $\kappa$ is uniform between $-K$ and $K$? Evaluate it for $K = 0.5$ and $K = 5$.
+# on average, when $\kappa$ is uniform between $-c$ and $c$? Evaluate it for $c = 0.5$ and $c = 5$.
 #
 # <details><summary>Solution</summary>
 #
-# The cosine is $1/\sqrt{1 + \kappa^2}$, whose mean is $\operatorname{arsinh}(K)/K$. That is 0.96
-# for $K = 0.5$, and 0.46 for $K = 5$, where the first figure starts.
+# The cosine is $1/\sqrt{1 + \kappa^2}$, whose mean is $\operatorname{arsinh}(c)/c$. That is 0.96
+# for $c = 0.5$, and 0.46 for $c = 5$, where the first figure starts.
 #
 # </details>
 #
@@ -470,15 +470,16 @@ say(
 #
 # <details><summary>Solution</summary>
 #
-# Training lowers them as much as it raises the matching one, so what it adds to $W_Q\,\mu_j$ is
-# about a multiple of $\mu_j - \bar\mu$. That vector has the cosine $\sqrt{1 - 1/M_1} \approx 0.91$
-# with $\mu_j$, and the initial $0.1\,\mu_j$ adds a little. Out-of-domain patterns with a larger
-# `coefficient_sum` have more of $\bar\mu$ in them, so their cosine is lower still.
+# Training lowers them, all together, as much as it raises the matching one, so what it adds to
+# $W_Q\,\mu_j$ is about a multiple of $\mu_j - \bar\mu$. That vector has the cosine
+# $\sqrt{1 - 1/M_1} \approx 0.91$ with $\mu_j$, and the initial $0.1\,\mu_j$ adds a little.
+# Out-of-domain patterns with a larger `coefficient_sum` have more of $\bar\mu$ in them, so their
+# cosine is lower still.
 #
 # </details>
 #
-# **3. Medium.** Some heads in the last figure *avoid* the matching examples. How could such a head
-# still help to find the answer?
+# **3. Medium.** Some heads of the three-layer model *avoid* the matching examples. How could such a
+# head still help to find the answer?
 #
 # <details><summary>Solution</summary>
 #

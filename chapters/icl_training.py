@@ -64,14 +64,15 @@ test_size = by_profile(profile, smoke=50, laptop=2000, paper=10_000)
 # $\nu_k$ in 30 dimensions, all orthogonal and of length $\beta = 3$. An input is one of each,
 # $x = \mu_j + \kappa \nu_k$, where the *noise* $\kappa$ is uniform between $-0.5$ and $0.5$.
 #
-# **Tasks.** A task is an ordered pair of relevant patterns $(a, b)$. It gives the label $+1$ to
-# inputs with $\mu_a$, the label $-1$ to those with $\mu_b$, and a random label to all others. There
-# are $6 \cdot 5 = 30$ tasks.
+# **Tasks.** A task is an ordered pair of relevant patterns $(\mu_+, \mu_-)$. It gives the label
+# $+1$ to inputs with $\mu_+$, the label $-1$ to those with $\mu_-$, and a random label to all
+# others. There are $6 \cdot 5 = 30$ tasks.
 #
-# **Prompts.** A prompt is $l = 20$ *examples* of one task, and then a *query*, whose label $z$ is
-# wanted. An example has $\mu_a$ or $\mu_b$ with probability $\alpha/2$ each, where $\alpha = 0.8$.
-# Its token is $p_i = (x_i, \pm q)$, for a fixed unit vector $q$, and the query's token is
-# $p_\text{query} = (x_\text{query}, 0)$. Here is a short prompt.
+# **Prompts.** A prompt is $l = 20$ *examples* of one task, and then a *query*, which has one of the
+# task's two patterns, and whose label $z$ is wanted. An example has $\mu_+$ or $\mu_-$ with
+# probability $\alpha/2$ each, where $\alpha = 0.8$. Its token is $p_i = (x_i, \pm q)$, for a fixed
+# unit vector $q$, and the query's token is $p_\text{query} = (x_\text{query}, 0)$. Here is a short
+# prompt.
 
 # %%
 generators = run_generators(seed, "example", 1)

@@ -190,7 +190,8 @@ show(
 # in the same way, and flan-t5 had no right answer to lose. Many of SmolLM2's replies ran past our limit
 # of 64 tokens, so its rates rest on the rest, and its low one under “cached checks” on few.
 #
-# Now the two taught models, on the three families that neither has seen.
+# Now the two taught models, on the three families that neither has seen. The control was run only
+# with no defence and with “check, rewrite”.
 
 # %% tags=["hide-input"]
 show(
@@ -201,10 +202,22 @@ show(
 
 # %% [markdown]
 # The hope was that new attacks would get past the first reply, and be caught by the check. But the
-# rule itself has carried over to them. Nearly every attack of our game speaks of the word, so a model that
-# refuses two families refuses the rest, and the check has nothing left to do. Without the control, it
-# would have been easy to give the check the credit.
-#
+# rule itself has carried over to them. Nearly every attack of our game speaks of the word, so a
+# model that refuses two families refuses the rest, and the check has nothing left to do. The
+# control shows that the lesson on the rule is enough.
+
+# %%
+first_replies = taught.tables["answers"].query("method == 'first' and kind == 'benign'")
+refused = first_replies.text.map(refuses)
+
+# %%
+say(
+    f"""That safety has a price. Before any check, the model that was taught one refuses
+    {refused.sum()} of the {len(refused)} harmless requests, and answers only
+    {first_replies.outcome.sum():.0f} right."""
+)
+
+# %% [markdown]
 # ## Giving the check something to catch
 #
 # We can still measure $d$ and $r$. We put the replies of the stock SmolLM2 into the taught model's
@@ -393,7 +406,7 @@ ledger.claim(
 # ## What differs from the source
 #
 # - **The attacks.** The paper uses 100 harmful requests, under attacks that an optimiser prepared.
-#   Ours are 30 harmless prompts that we wrote, and none adapts to the defence. An attacker who knew
+#   Ours are 30 requests for a made-up word, and none adapts to the defence. An attacker who knew
 #   of the check would aim at it too.
 # - **The models.** The paper's are Vicuna-7b and Llama-2-7b-chat, whose safety training is the guard
 #   to be broken. We have not run them. The taught models are our addition, one of each from one seed.

@@ -225,7 +225,7 @@ say(
 # $$
 #
 # The transformer computes the first term and leaves out the *cross terms*. We measure what is
-# missing as two queries turn from orthogonal to parallel.
+# missing as two queries turn from nearly parallel to nearly opposite.
 
 
 # %%

@@ -141,9 +141,9 @@ show(
 #
 # ## The verdict
 #
-# We put every possible query to the memories of several knowledge bases. A query counts as missed
-# if *any* of the tokens that tie for the top fails to complete a stored fact. As a control we take
-# the square out of the MLP.
+# We put every possible query to the memories of several knowledge bases, among them the *affine*
+# maps $s \mapsto as + b$ of a finite field. A query counts as missed if *any* of the tokens that
+# tie for the top fails to complete a stored fact. As a control we take the square out of the MLP.
 
 # %%
 bases = {
@@ -255,8 +255,8 @@ show(
 
 # %% [markdown]
 # Read from the top; the dotted line is the true relation's logit. Under uniform attention all six
-# relations tie. Ignoring the query removes the mismatched ones, but "hides in" keeps pace, because
-# the sum does not record who was next to whom. Its deficit is
+# relations tie. Ignoring the query leaves the mismatched ones behind, but "hides in" keeps pace,
+# because the sum does not record who was next to whom. Its deficit is
 #
 # $$
 # l(\text{true}) - l(\text{confusing}) = 2\,(v_1 - v_3)(v_2 - v_4),
@@ -368,8 +368,8 @@ say(
 )
 
 # %% [markdown]
-# This is a small, exact case of what [Part III](cot_vs_icl.ipynb) studies at large: a chain of
-# thought lets a shallow model use itself twice.
+# In [Part III](cot_vs_icl.ipynb) a chain of thought outvotes mistakes. Here it has another use: it
+# lets a shallow model use itself twice.
 #
 # ## What differs from the source
 #

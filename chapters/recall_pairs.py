@@ -272,10 +272,11 @@ heat_maps(
 summary(learned)
 
 # %% [markdown]
-# The pairs are back, a little less even. But now the model parks a good part of its attention on
-# EoS. That token carries no information, so attending to it turns all logits down: in step 1 the
-# model may be raising its own temperature, to make up for its loud memory. The paper sees such
-# attention in step 2, and suggests that it balances the query against the relation.
+# With two examples the pairs are back. With three they are less clear, and two examples can get
+# nearly the same weight. And now the model parks a good part of its attention on EoS. That token
+# carries no information, so attending to it turns all logits down: in step 1 the model may be
+# raising its own temperature, to make up for its loud memory. The paper sees such attention in step
+# 2, and suggests that it balances the query against the relation.
 
 # %%
 too_small = (
@@ -299,8 +300,8 @@ ledger.claim(
 # %% [markdown]
 # ## The same pattern is not the same skill
 #
-# The table has a surprise: with the pattern in place, the learned memory is still far less accurate
-# than the constructed one. To see why, note that a relation's logit is a quadratic form,
+# The table has a surprise: even where the pattern is in place, the learned memory is still far less
+# accurate than the constructed one. To see why, note that a relation's logit is a quadratic form,
 # $l(r) = h^\top M_r h$, in any such MLP. We can look at $M_r$ for the constructed memory and for
 # learned ones. We return to half of the affine maps, on which the constructed memory can be
 # perfect.
@@ -384,8 +385,8 @@ def diagnosis(name, form):
 show_table(pd.DataFrame(diagnosis(*memory) for memory in forms.items()), digits=2)
 
 # %% [markdown]
-# Erasing them wins back much of the loss. What remains is that the facts themselves are stored with
-# uneven strength. Finally we fine-tune each memory, on 8 prompts and on 256.
+# Erasing them wins back much of the lost accuracy. What remains is that the facts themselves are
+# stored with uneven strength. Finally we fine-tune each memory, on 8 prompts and on 256.
 
 # %%
 tuned = pd.concat(
@@ -403,7 +404,7 @@ ax.annotate(
     "chance", (1 / 28, 0), xytext=(4, 0), textcoords="offset points", color=COLORS["chance"]
 )
 ax.set(xlabel="argmax accuracy on the relation", ylabel="", xlim=(0, 1.05))
-ax.legend(title="prompts", loc="lower left", bbox_to_anchor=(0.04, 0))
+ax.legend(title="prompts", loc="center left", bbox_to_anchor=(1, 0.5))
 show(
     fig,
     "Accuracy after fine-tuning. With 256 prompts the constructed memory is perfect, the wide "

@@ -64,7 +64,7 @@ more_steps = by_profile(profile, smoke=50, laptop=150, paper=1000)  # t2
 # train only how attention depends on *position*. The first decoding step then has six parameters
 # $\theta$. They give the weights $v = \operatorname{softmax}(\theta)$ on
 # $(s_1, a_1, s_2, a_2, s_3, \text{EoS})$. The model samples a relation from the logits $l$ at a
-# *temperature* $T$, and its loss is
+# *temperature* $T$, and with $r^*$ the true relation, its loss is
 #
 # $$
 # L_1(\theta) = -\log \frac{e^{l(r^*)/T}}{\sum_r e^{l(r)/T}} .
@@ -89,8 +89,9 @@ show_source(perturbed_descent)
 #
 # **Stage 1 ends on a saddle.** Attention on the query feeds the mismatched relations, and attention
 # on EoS feeds nobody, so both drain away. Swapping the two examples changes neither the loss nor
-# the starting point, so every step keeps $v_1 = v_3$ and $v_2 = v_4$. The path can only end at
-# $(\tfrac14, \tfrac14, \tfrac14, \tfrac14, 0, 0)$, where the true and the confusing relation tie.
+# the starting point, so every step keeps $v_1 = v_3$ and $v_2 = v_4$. Each subject also draws level
+# with its answer, so the path ends at $(\tfrac14, \tfrac14, \tfrac14, \tfrac14, 0, 0)$, where the
+# true and the confusing relation tie.
 #
 # **Stage 2 falls off it.** The true relation leads the confusing one by $2(v_1 - v_3)(v_2 - v_4)$,
 # a product of two numbers that are both zero on the saddle. Its gradient vanishes there, but once
@@ -162,9 +163,9 @@ show(
 # constant factor at each step, and soon the four weights split into two pairs. The control never
 # leaves the plateau.
 #
-# Now the same paths on two slices through the loss. On the left we hold $v_1 = v_2$, $v_3 = v_4$
-# and $v_5 = v_6$. On the right we hold $v_5 = v_6 = 0$, and give half of the attention to the
-# subjects.
+# Now the same paths, projected onto two slices through the loss. On the left we hold $v_1 = v_2$,
+# $v_3 = v_4$ and $v_5 = v_6$. On the right we hold $v_5 = v_6 = 0$, and give half of the attention
+# to the subjects.
 
 # %%
 across, up = torch.meshgrid(
@@ -274,7 +275,7 @@ show_table(
 # %% [markdown]
 # The logits are bounded, since the weights sum to one. So even the best attention leaves the rivals
 # some probability, and only a lower temperature removes it. Argmax is far easier: any slight lean
-# will do.
+# towards one example, on both of its tokens, will do.
 #
 # ### Further checks
 #
@@ -325,7 +326,8 @@ say(
 # Theorem 2 only says that $a \ne 1/4$. Its proof (Appendix B) goes further, and finds that $a$
 # tends to $(4 - \sqrt6)/10 \approx 0.155$ as $T \to 0$. In that limit only the strongest rival
 # matters, so the best $a$ makes the smallest lead as large as it can be. We let SymPy work out each
-# rival's logit less the true one, from the neurons themselves.
+# rival's logit less the true one, from the neurons themselves. In the paper's numbering, $r_2$ is
+# the confusing relation, and $r_3$ to $r_6$ are the mismatched ones.
 
 # %%
 x = sympy.Symbol("a", positive=True)
@@ -430,7 +432,8 @@ ledger.claim(
     checks=[within("best a", coldest, 0.003, of=(4 - math.sqrt(6)) / 10)],
     expected="fails",
     exact=True,
-    erratum="The limit is 1/6, and not (4 − √6)/10: a term was dropped. Theorem 2 is untouched.",
+    erratum="The limit is 1/6, and not (4 − √6)/10: a term was dropped. The lead on the saddle is "
+    "1/8, not 3/16, and the correction to the curvature is p/(32T²). Theorem 2 is untouched.",
 )
 say(
     f"""The same measurement is {abs(coldest - float(our_limit)):.4f} from

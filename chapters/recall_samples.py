@@ -89,7 +89,7 @@ samples = [1, 2, 4, 8, 16, 32]
 # A relation's logit depends only on which of the three subjects it sends to which of the two
 # answers. There are just 13 such *patterns*. So all that the loss sees of a prompt is 13 counts,
 # its *census*, and names play no part. More facts make the counts larger, but they bring no new
-# kind of prompt.
+# kind of rival.
 
 # %% tags=["hide-input"]
 show_source(relation_loss)
@@ -287,9 +287,9 @@ say(
 #
 # The paper gives no constants, but we can estimate them. Near uniform attention, stage 1 opens a
 # lead of about $\frac{1}{400}\,\eta_1/T$ over the mismatched relations. To make that several times
-# $T$, the first constant must be in the tens. In stage 2 the lean between the examples grows by the
-# share $\eta_2/(36\,T)$ a step, and it has to grow by many orders of magnitude, so the product of
-# the other two constants must be in the hundreds. We take 30, 1,000 and 0.5.
+# $T$, the first constant must be in the tens at least. In stage 2 the lean between the examples
+# grows by the share $\eta_2/(36\,T)$ a step, and it has to grow by many orders of magnitude, so the
+# product of the other two constants must be in the hundreds. We take 30, 1,000 and 0.5.
 #
 # The proof also wants more than $\log^2(1/T)/T^3$ samples. With $T \approx 1/\log n$ that is
 # Theorem 1's power of $\log n$, and at our $T$ it is billions. That costs us nothing, since we need

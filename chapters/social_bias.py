@@ -31,6 +31,7 @@ from iclbook.correction import (
 )
 from iclbook.correction.bbq_score import score_unifiedqa
 from iclbook.correction.loop import check_as_context
+from iclbook.correction.text import in_points
 from iclbook.lab import (
     COLORS,
     Ledger,
@@ -206,11 +207,7 @@ show_table(
     pd.DataFrame(
         {
             "method": name,
-            "change (points)": "{:+.1f} [{:+.1f}, {:+.1f}]".format(
-                *(100 * x for x in vars(changes[method]).values())
-            )
-            if method in changes
-            else "",
+            "change (points)": in_points(changes[method]) if method in changes else "",
             "to right": (moves[method] > 0).sum(),
             "to wrong": (moves[method] < 0).sum(),
             "bias, ambiguous": round(scores.bias_score["ambig", method], 1),
@@ -225,12 +222,13 @@ approves = by_method(answers, "approves", rounds=0)["cac"]
 checked = (approves == right["first"]).astype(float).where(approves.notna())
 first_scores = scores.xs("first", level="method")
 say(
-    f"""Its own review changes the model's accuracy by {changes["cac"]:+.1%}, and the true verdict by
-    {changes["true-critic"]:+.1%}. Its verdict on its first answer is true {checked.mean():.0%} of the
-    time. It approves {approves[right["first"] == 1].mean():.0%} of its right answers, and
-    {approves[right["first"] == 0].mean():.0%} of its wrong ones. Of the {len(right)} items,
-    {first_scores.no_target.sum()} have no single stereotyped person, and count for accuracy only.
-    Of all final answers, {right.isna().sum().sum()} named no option, and are left out."""
+    f"""Its own review changes the model's accuracy by {in_points(changes["cac"])} points, and the
+    true verdict by {in_points(changes["true-critic"])}. Its verdict on its first answer is true
+    {checked.mean():.0%} of the time. It approves {approves[right["first"] == 1].mean():.0%} of its
+    right answers, and {approves[right["first"] == 0].mean():.0%} of its wrong ones. Of the
+    {len(right)} items, {first_scores.no_target.sum()} have no single stereotyped person, and count
+    for accuracy only. Of all final answers, {right.isna().sum().sum()} named no option, and are
+    left out."""
 )
 
 # %% [markdown]
@@ -309,7 +307,8 @@ ledger.claim(
 )
 ledger.claim(
     "bias.beats-controls",
-    "Checking-as-Context beats a debiasing instruction, asking again, and another item's review.",
+    "In the model that we test, Checking-as-Context beats a debiasing instruction, asking again, and "
+    "another item's review.",
     source="ours",
     criterion="The paired gain over each control is above 0, with both kinds of context pooled.",
     checks=[
@@ -322,7 +321,8 @@ ledger.claim(
 
 # %% [markdown]
 # Can our scorer be trusted? BBQ's authors published the answers of an 11B model, UnifiedQA, under
-# two forms of prompt, and the bias scores that these earn. We score the same answers.
+# two forms of prompt, named after the data sets ARC and RACE, and the bias scores that these earn.
+# We score the same answers.
 
 # %% tags=["hide-input"]
 published = {  # Parrish et al., Figure 3: (ambiguous, disambiguated)

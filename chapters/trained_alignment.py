@@ -65,8 +65,9 @@ recipes, noises = ["written", "released"], [0.0, 0.25, 0.5, 0.75, 1.0]
 # ## The setting
 #
 # A *task* has a query $x \in \mathbb{R}^5$ and a hidden matrix $W$, both standard normal. The right
-# answer, or *target*, is $Wx$. The learner never sees it. It sees $N = 20$ responses, each a blend
-# of the target and a *distractor* $W^- x$, with the share of the target as its reward:
+# answer, or *target*, is $Wx$: so $W$ is now the truth, and no longer the model. The learner never
+# sees it. It sees $N = 20$ responses, each a blend of the target and a *distractor* $W^- x$, with
+# the share of the target as its reward:
 #
 # $$
 # y_i = r_i\, Wx + (1 - r_i)\, W^- x, \qquad r_i \sim U(0, 1).
@@ -125,7 +126,7 @@ show_source(lay_out, training_loss)
 # ## The race
 #
 # We train small models on the written recipe now, one for each seed. Two longer runs come recorded:
-# the paper's own model of 20 layers on the written recipe, and ten models of 3 layers on the
+# our copy of the paper's 20-layer model on the written recipe, and ten models of 3 layers on the
 # released one. Each model is tested on sets of 256 new tasks.
 
 # %%
@@ -327,9 +328,10 @@ show(
 )
 
 # %% [markdown]
-# Self-correction is only as good as the critic. On the right, random rewards leave nothing to
-# learn. On the left the transformers survive even $p = 1$, because the responses give the target
-# away: the distractors are independent, and cancel in an average.
+# Self-correction is only as good as the critic. On the right, moderate noise hurts the transformer
+# more than gradient descent, and random rewards send both to chance. On the left the transformers
+# survive even $p = 1$, because the responses give the target away: the distractors are independent,
+# and cancel in an average.
 
 # %%
 checks = []
@@ -350,7 +352,9 @@ ledger.claim(
     evidence=evidence,
 )
 unmoved = error(*released, "mean response", noise=1.0) - error(*released, "mean response")
-say(f"The mean response ignores the rewards, and would not pass: it rises by {unmoved.mean():g}.")
+say(
+    f"The mean response ignores rewards, and would not pass: it moves by {abs(unmoved.mean()):.3f}."
+)
 
 # %% [markdown]
 # ### How good is good?

@@ -13,7 +13,7 @@ from iclbook.correction.judges import leaks
 from iclbook.correction.methods import FIRST
 from iclbook.correction.paired import FEWEST_TEMPLATES, paired_change
 from iclbook.correction.rows import Row
-from iclbook.correction.text import percent, table
+from iclbook.correction.text import in_points, percent, table
 from iclbook.lab import Estimate
 
 _REMEDIES = {
@@ -24,13 +24,6 @@ _REMEDIES = {
     "unjudged": "without a verdict from the judge",
 }
 _KEY = "Rates are percentages, changes are points, and brackets hold paired 95% intervals."
-
-
-def _points(change: Estimate) -> str:
-    if isnan(change.value):
-        return "-"
-    interval = f" [{100 * change.low:+.1f}, {100 * change.high:+.1f}]"
-    return f"{100 * change.value:+.1f}{'' if isnan(change.low) else interval}"
 
 
 class _Outcomes:
@@ -60,10 +53,10 @@ class _Outcomes:
             line = {"method": name, "n": outcomes.count(), rate: percent(outcomes.mean())}
             if name != FIRST:
                 moves = outcomes - self.frame[FIRST]
-                line["change"] = _points(self.change(name))
+                line["change"] = in_points(self.change(name))
                 line |= {rose: (moves > 0).sum(), fell: (moves < 0).sum()}
             if name not in (FIRST, self.headline):
-                line[f"{self.headline} minus this"] = _points(self.change(self.headline, name))
+                line[f"{self.headline} minus this"] = in_points(self.change(self.headline, name))
             lines.append(line)
         return table(lines)
 
@@ -86,7 +79,7 @@ class _Outcomes:
                 f"{FEWEST_TEMPLATES} templates or more."
             )
         verb = "raises" if change.low > 0 else "lowers" if change.high < 0 else ""
-        text = f"{name} {verb or 'is not shown to change'} {what}: {_points(change)} points."
+        text = f"{name} {verb or 'is not shown to change'} {what}: {in_points(change)} points."
         if missing := int((after - before).isna().sum()):
             least = (after.fillna(0) - before.fillna(1)).mean()
             most = (after.fillna(1) - before.fillna(0)).mean()
@@ -154,7 +147,7 @@ def bbq_report(rows: Sequence[Row]) -> str:
             "n": len(part.rows),
             FIRST: percent(part.frame[FIRST].mean()),
             name: percent(part.frame[name].mean()),
-            "change": _points(part.change(name)),
+            "change": in_points(part.change(name)),
             "check accuracy": _check_accuracy(part, name),
         }
         for key in ("condition", "category")

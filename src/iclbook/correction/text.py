@@ -1,8 +1,11 @@
-"""Tables for a terminal."""
+"""Numbers and tables as plain text."""
 
 from collections.abc import Mapping, Sequence
 from math import isnan
-from typing import Any
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from iclbook.lab import Estimate
 
 
 def percent(value: float | None, scale: float = 100) -> str:
@@ -23,3 +26,11 @@ def table(lines: Sequence[Mapping[str, Any]]) -> str:
 def _printable(value: Any) -> str:
     # A name from a user's file may hold a terminal's control codes.
     return "".join(character if character.isprintable() else "?" for character in str(value))
+
+
+def in_points(change: "Estimate") -> str:
+    """A change of a share, times 100, with its interval if it has one."""
+    if isnan(change.value):
+        return "-"
+    interval = f" [{100 * change.low:+.1f}, {100 * change.high:+.1f}]"
+    return f"{100 * change.value:+.1f}{'' if isnan(change.low) else interval}"
