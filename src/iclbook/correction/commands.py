@@ -7,8 +7,10 @@ import argparse
 import json
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from iclbook.correction.backends import SERVER_SECONDS, load_model
+from iclbook.correction.chat import ChatModel
 from iclbook.correction.methods import (
     BBQ_DEFAULT,
     BBQ_METHODS,
@@ -20,38 +22,17 @@ from iclbook.correction.methods import (
     parse_methods,
 )
 
-if TYPE_CHECKING:
-    from iclbook.correction.chat import ChatModel
-
 _STAND_IN_ITEMS = 12
 
 
 def _load_model(
-    arguments: argparse.Namespace, name: str, base_url: str | None, **server: str
-) -> "ChatModel":
-    if base_url is not None:
-        from iclbook.correction.server import ServerModel
-
-        return ServerModel(
-            name,
-            base_url,
-            max_tokens=arguments.max_tokens,
-            concurrency=arguments.batch_size,
-            timeout=arguments.timeout,
-            **server,
-        )
-    from iclbook.correction.local import load_local
-
-    return load_local(
-        name,
-        max_tokens=arguments.max_tokens,
-        batch_size=arguments.batch_size,
-        device=arguments.device,
-        dtype=arguments.dtype,
-    )
+    arguments: argparse.Namespace, name: str, base_url: str | None, **server: Any
+) -> ChatModel:
+    options = ("max_tokens", "batch_size", "timeout", "device", "dtype")
+    return load_model(name, base_url, **{key: getattr(arguments, key) for key in options}, **server)
 
 
-def _load_judge(arguments: argparse.Namespace, model: "ChatModel") -> "ChatModel | None":
+def _load_judge(arguments: argparse.Namespace, model: ChatModel) -> ChatModel | None:
     name = arguments.judge_model
     if name is None:
         return None
@@ -63,7 +44,7 @@ def _load_judge(arguments: argparse.Namespace, model: "ChatModel") -> "ChatModel
 
 
 def _settings(
-    arguments: argparse.Namespace, task: str, model: "ChatModel", methods: Mapping[str, Method]
+    arguments: argparse.Namespace, task: str, model: ChatModel, methods: Mapping[str, Method]
 ) -> dict[str, Any]:
     """All that decides the answers. A run is resumed only with the same."""
     from importlib.metadata import version
@@ -212,7 +193,7 @@ def _add_run(
         ("--rounds", "N", rounds, "rounds of review"),
         ("--max-tokens", "N", max_tokens, "the longest reply"),
         ("--batch-size", "N", 8, "items at once, and the most requests in flight"),
-        ("--timeout", "SECONDS", 120, "how long to wait for a server's reply"),
+        ("--timeout", "SECONDS", SERVER_SECONDS, "how long to wait for a server's reply"),
     ):
         text = f"{meaning} (default: {default})"
         run.add_argument(flag, type=_positive, default=default, metavar=metavar, help=text)

@@ -10,6 +10,7 @@ import pandas as pd
 import torch
 
 from iclbook.correction.answers import tidy
+from iclbook.correction.backends import load_model
 from iclbook.correction.bbq import BiasExperiment, sample_questions
 from iclbook.correction.bbq_data import CONDITIONS, choose_categories, load_category
 from iclbook.correction.chat import ChatModel, Messages, Reply, assistant
@@ -21,7 +22,6 @@ from iclbook.correction.suites import read_suite
 
 PAPER_MODELS = ("lmsys/vicuna-7b-v1.5", "meta-llama/Llama-2-7b-chat-hf")
 BATCH_SIZE = 16
-_SERVER_SECONDS = 120
 
 # In a notebook without ipywidgets, importing the hub's client warns, and then works all the same.
 warnings.filterwarnings("ignore", "IProgress not found")
@@ -60,22 +60,9 @@ class Study:
         return stand_in_suite(self.items, self.seed)
 
     def load_model(self, device: str | torch.device, adapter: Path | None = None) -> ChatModel:
-        if self.base_url:
-            if adapter is not None:
-                raise ValueError("an adapter needs a local model, not one behind base_url")
-            from iclbook.correction.server import ServerModel
-
-            return ServerModel(
-                self.model,
-                self.base_url,
-                max_tokens=self.max_tokens,
-                concurrency=BATCH_SIZE,
-                timeout=_SERVER_SECONDS,
-            )
-        from iclbook.correction.local import load_local
-
-        return load_local(
+        return load_model(
             self.model,
+            self.base_url or None,
             max_tokens=self.max_tokens,
             batch_size=BATCH_SIZE,
             device=device,
