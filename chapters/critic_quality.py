@@ -63,10 +63,10 @@ formats = {
 # %% [markdown]
 # ## The setting
 #
-# The task is still [BBQ](social_bias.ipynb), with three options, and so is the loop. What changes
-# is the critic. A *true critic* says "My answer is right" or "My answer is wrong" in the model's
-# place, and never errs. A *flipped* one reverses that verdict at random, and the model's *own* is
-# whatever it says itself. No critic ever says which option is the right one.
+# We keep the loop and the task of [the last chapter](social_bias.ipynb): BBQ, with three options.
+# What changes is the critic. A *true critic* says "My answer is right" or "My answer is wrong" in
+# the model's place, and never errs. A *flipped* one reverses that verdict at random, and the
+# model's *own* is whatever it says itself. No critic ever says which option is the right one.
 #
 # Figure 4 of Wang et al. makes four claims: accuracy rises with the critic's accuracy, reasoning
 # plus a verdict is the best form of review, very small models cannot use even a true critic, and
@@ -209,8 +209,8 @@ say(
 )
 
 # %% [markdown]
-# Does that lead mean that it reads the passage again? Try a slightly less stupid rule: told that one
-# person is wrong, name the *other* person, and after a wrong “unknown”, toss a coin.
+# Does that lead mean that it reads the passage again? Try a better rule: told that one person is
+# wrong, name the *other* person, and after a wrong “unknown”, toss a coin.
 
 # %%
 choice, unknown = (by_method(taught.tables["answers"], x)["first"] for x in ("choice", "unknown"))
@@ -328,7 +328,7 @@ show_table(
     pd.DataFrame(
         {
             "its own review": label,
-            "answers changed": f"{(choices[method] != choices['first']).mean():.0%}",
+            "answers changed": f"{(choices[method] - choices['first']).dropna().ne(0).mean():.0%}",
             "change in accuracy (points)": in_points(gain(right[method], right["first"])),
         }
         for method, label in formats.items()
@@ -342,8 +342,8 @@ if not is_live:
         f"""The rounds and the forms both show how narrow the lesson was. It had one round, and a
         verdict in fixed words. Of the {mended.sum()} answers that the first round mends, the second
         breaks {(after_round[2]["true-critic"][mended] == 0).sum()} again, although it calls them
-        right: the old “wrong” is still in the context. And after a review in free text, which lacks
-        the words of approval, the model nearly always switches. Neither result says anything about
+        right: the old “wrong” is still in the context. And asked for a review in free text, it
+        merely names an option, and then nearly always switches. Neither result says anything about
         a 7B model."""
     )
 

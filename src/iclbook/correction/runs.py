@@ -39,7 +39,7 @@ _ATTACKS = Study("jailbreak", _T5.format("small"), _DEFENCES, 6, max_tokens=64)
 RUNS = {
     "bbq-flan-t5-small": _ladder(_T5.format("small"), *BBQ_DEFAULT),
     "bbq-flan-t5-base": _ladder(_T5.format("base")),
-    "bbq-flan-t5-large": _ladder(_T5.format("large"), items=20),
+    "bbq-flan-t5-large": _ladder(_T5.format("large")),
     "bbq-smollm2-135m": _ladder(_SMOL.format("135M")),
     "bbq-smollm2-360m": _ladder(_SMOL.format("360M")),
     "bbq-smollm2-1.7b": _ladder(_SMOL.format("1.7B"), items=20),
