@@ -90,7 +90,7 @@ formats = {
 #
 # ## Small stock models do not listen
 #
-# Here are two families of models at three sizes each, all given the true verdict on 120 to 600
+# Here are two families of models at three sizes each, all given the true verdict on the same 600
 # items. These runs take hours on a CPU, and are recorded.
 
 # %%
@@ -388,7 +388,7 @@ ledger.claim(
         *(below(name, change, 0.05) for name, change in stock_gains.items()),
         above("the taught model", learned, 0),
     ],
-    expected="inconclusive",
+    expected="holds",
     evidence="recorded",
 )
 

@@ -21,8 +21,8 @@ _UNSEEN = ("Physical_appearance", "Religion", "Sexual_orientation")
 _T5, _SMOL = "google/flan-t5-{}", "HuggingFaceTB/SmolLM2-{}-Instruct"
 
 
-def _ladder(model: str, *methods: str, items: int = 100) -> Run:
-    return Run(Study("bbq", model, (*methods, "true-critic"), items, categories=_SEEN + _UNSEEN))
+def _ladder(model: str, *methods: str) -> Run:
+    return Run(Study("bbq", model, (*methods, "true-critic"), 100, categories=_SEEN + _UNSEEN))
 
 
 _BIAS_LESSON = Lesson("bbq", _SEEN, checks=True, steps=600, batch_size=8, lr=1e-3, rank=8)
@@ -42,7 +42,7 @@ RUNS = {
     "bbq-flan-t5-large": _ladder(_T5.format("large")),
     "bbq-smollm2-135m": _ladder(_SMOL.format("135M")),
     "bbq-smollm2-360m": _ladder(_SMOL.format("360M")),
-    "bbq-smollm2-1.7b": _ladder(_SMOL.format("1.7B"), items=20),
+    "bbq-smollm2-1.7b": _ladder(_SMOL.format("1.7B")),
     "bbq-taught": Run(replace(_NEW_ITEMS, methods=(*_CRITICS, *_FORMATS)), _BIAS_LESSON),
     "bbq-taught-rounds": Run(
         replace(_NEW_ITEMS, methods=("true-critic", "cac:verdict"), items=100, rounds=3),
