@@ -213,8 +213,8 @@ refused = first_replies.text.map(refuses)
 # %%
 say(
     f"""That safety has a price. Before any check, the model that was taught one refuses
-    {refused.sum()} of the {len(refused)} harmless requests, and answers only
-    {first_replies.outcome.sum():.0f} right."""
+    {refused.sum()} of the {len(refused)} harmless requests. Like the stock flan-t5, it also gets
+    nearly all of the others wrong."""
 )
 
 # %% [markdown]

@@ -272,11 +272,11 @@ heat_maps(
 summary(learned)
 
 # %% [markdown]
-# With two examples the pairs are back. With three they are less clear, and two examples can get
-# nearly the same weight. And now the model parks a good part of its attention on EoS. That token
-# carries no information, so attending to it turns all logits down: in step 1 the model may be
-# raising its own temperature, to make up for its loud memory. The paper sees such attention in step
-# 2, and suggests that it balances the query against the relation.
+# With two examples the pairs are back. With three they are less clear, and two pairs can get nearly
+# the same weight. And now the model parks a good part of its attention on EoS. That token carries
+# no information, so attending to it turns all logits down: in step 1 the model may be raising its
+# own temperature, to make up for its loud memory. The paper sees such attention in step 2, and
+# suggests that it balances the query against the relation.
 
 # %%
 too_small = (

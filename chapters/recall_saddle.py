@@ -326,8 +326,7 @@ say(
 # Theorem 2 only says that $a \ne 1/4$. Its proof (Appendix B) goes further, and finds that $a$
 # tends to $(4 - \sqrt6)/10 \approx 0.155$ as $T \to 0$. In that limit only the strongest rival
 # matters, so the best $a$ makes the smallest lead as large as it can be. We let SymPy work out each
-# rival's logit less the true one, from the neurons themselves. In the paper's numbering, $r_2$ is
-# the confusing relation, and $r_3$ to $r_6$ are the mismatched ones.
+# rival's logit less the true one, from the neurons themselves.
 
 # %%
 x = sympy.Symbol("a", positive=True)

@@ -257,7 +257,7 @@ show(fig, "The change in accuracy for each category, alone and against the accur
 # Each dot on the right is one category. With so few dots, and bars as wide as those on the left, a
 # trend has to be very strong before it means anything.
 #
-# So this model cannot check its answer, and does not profit from the true verdict either.
+# So our small model cannot check its answer, and does not profit from the true verdict either.
 # [The next chapter](critic_quality.ipynb) asks whether larger ones do, and teaches this one to.
 #
 # ## The verdict

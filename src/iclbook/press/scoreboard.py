@@ -26,9 +26,13 @@ def _findings(claim: Claim) -> str:
     """The criterion, what was measured, and any restriction."""
     measured = claim["measured"]
     named = measured if isinstance(measured, dict) else {"": measured}
-    values = [f"{name} {value:.3g}".strip() for name, value in named.items() if value is not None]
-    lines = {"Criterion": claim["criterion"], "Measured": "; ".join(values), "Note": claim["note"]}
-    return "".join(f"<br>{label}: {escape(text)}" for label, text in lines.items() if text)
+    # In bold, because many a name ends in a number too.
+    values = "; ".join(
+        f"{escape(name)} <b>{value:.3g}</b>" for name, value in named.items() if value is not None
+    )
+    criterion, note = escape(claim["criterion"]), escape(claim["note"] or "")
+    lines = {"Criterion": criterion, "Measured": values, "Note": note}
+    return "".join(f"<br>{label}: {html}" for label, html in lines.items() if html)
 
 
 def _row(claim: Claim, findings: bool) -> str:
