@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from iclbook.alignment.tasks import DIMENSION, EXAMPLES, Tasks, check_recipe
 from iclbook.lab import Transformer, seeded
+from iclbook.lab.guards import check_positive
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -38,9 +39,7 @@ class Setup:
         check_recipe(self.recipe)
         if self.tokens_per_example not in (1, 3):
             raise ValueError(f"an example takes 1 or 3 tokens, got {self.tokens_per_example}")
-        for name in ("steps", "batch", "lr"):
-            if not 0 < getattr(self, name) < math.inf:
-                raise ValueError(f"{name} must be positive and finite, got {getattr(self, name)}")
+        check_positive(steps=self.steps, batch=self.batch, lr=self.lr)
 
 
 def source_setup(recipe: str) -> Setup:

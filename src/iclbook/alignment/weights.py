@@ -23,6 +23,7 @@ from iclbook.alignment.circuit import (
 )
 from iclbook.alignment.construction import Construction
 from iclbook.alignment.context import Limits
+from iclbook.lab.guards import check_positive
 
 Slots = Mapping[str, Tensor]
 Device = torch.device | str
@@ -114,8 +115,8 @@ def build_plackett_luce(
     """
     if steps < 1:
         raise ValueError(f"steps must be 1 or more, got {steps}")
-    if sharpness is not None and not 0 < sharpness < math.inf:
-        raise ValueError(f"sharpness must be positive and finite, got {sharpness}")
+    if sharpness is not None:
+        check_positive(sharpness=sharpness)
     s = _slots(limits, device, top=1, out=1)
     heads = _masked_heads(s, limits, lr, sharpness or _sharpness(limits), [(s["one"], s["out"])])
     block = elimination_block(s, heads, limits)
