@@ -341,7 +341,7 @@ if not is_live:
     say(
         f"""The rounds and the forms both show how narrow the lesson was. It had one round, and a
         verdict in fixed words. Of the {mended.sum()} answers that the first round mends, the second
-        breaks {(after_round[2]["true-critic"][mended] == 0).sum()} again, although it calls them
+        breaks {(after_round[2]["true-critic"][mended] == 0).sum()} again, although the critic calls them
         right: the old “wrong” is still in the context. And asked for a review in free text, it
         merely names an option, and then nearly always switches. Neither result says anything about
         a 7B model."""
@@ -375,8 +375,8 @@ ledger.claim(
 # %% [markdown]
 # ### Further checks
 #
-# The paper's claim about small models is within our reach. A broken loop would show no gain either,
-# so the taught model serves as a positive control.
+# The paper's claim about small models, as they come, is within our reach. A broken loop would show
+# no gain either, so the taught model serves as a positive control.
 
 # %%
 ledger.claim(

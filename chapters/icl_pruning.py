@@ -390,10 +390,10 @@ show(
 )
 means = deep_cuts.groupby("rule").error.mean()
 say(
-    f"""Each dot is one pruned model, and those at one half hide each other. Beyond the dashed lines
-    we expect the same answer to every prompt. The mean error is {means["smallest first"]:.3f} for
-    smallest-first pruning, {means["random"]:.3f} for random pruning and
-    {means["sign-balanced"]:.3f} for sign-balanced pruning."""
+    f"""Each dot is one pruned model, and the sign-balanced ones are hidden in the middle. Beyond
+    the dashed lines we expect the same answer to every prompt. The mean error is
+    {means["smallest first"]:.3f} for smallest-first pruning, {means["random"]:.3f} for random
+    pruning and {means["sign-balanced"]:.3f} for sign-balanced pruning."""
 )
 
 # %% [markdown]
