@@ -47,6 +47,7 @@ from iclbook.lab import (
     pick_device,
     points,
     ratio_interval,
+    recorded_sweep,
     say,
     seeded,
     show,
@@ -116,7 +117,13 @@ stripped = Setup(
     lr=lr,
 )
 variants = {name: replace(stripped, tokens_per_example=n) for name, n in layouts.items()}
-live = run_experiment(Experiment(variants=variants, seeds=seeds), device=device)["errors"]
+
+
+def train_stripped(run):
+    return run_experiment(Experiment(variants=variants, seeds=[run]), device=device)["errors"]
+
+
+bare_runs, _ = recorded_sweep("ablations-stripped", train_stripped, {"run": seeds}, fresh=1)
 
 shots, by_formula, by_descent = [2, 3, 5, 7, 10, 15, 19], [], []
 for test_set in seeds:
@@ -129,7 +136,7 @@ by_formula, by_descent = pd.concat(by_formula), pd.concat(by_descent)
 
 # %% tags=["hide-input"]
 fig, ax = figure(height=3.5)
-for layout, rows in live.query("shots >= 2").groupby("variant"):
+for layout, rows in bare_runs.query("shots >= 2").groupby("variant"):
     curves(ax, rows, "shots", "cosine", color=palette[layout], label=f"trained, {layout}")
 curves(
     ax, by_descent, "shots", "cosine", color=COLORS["gradient descent"], label="gradient descent"
@@ -145,7 +152,7 @@ show(
 )
 
 # %% tags=["hide-input"]
-bare = live.query("shots == 15").pivot(index="seed", columns="variant", values="cosine")
+bare = bare_runs.query("shots == 15").pivot(index="seed", columns="variant", values="cosine")
 descent_error = by_descent.query("shots == 15")["cosine"].mean()
 say(
     f"""Bands are 95% intervals over {runs} trained models. After 15 examples the stripped-down model

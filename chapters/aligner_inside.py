@@ -48,6 +48,7 @@ from iclbook.lab import (
     pick_device,
     points,
     ratio_interval,
+    recorded_sweep,
     say,
     seeded,
     show,
@@ -305,8 +306,10 @@ def distant_tasks(count, generator):
     return Tasks(queries, targets.norm(dim=-1)[:, None, None] * directions, rewards, targets)
 
 
-shots, frames = [2, 3, 5, 7, 10, 15, 19], []
-for run in range(seed * runs, (seed + 1) * runs):
+shots = [2, 3, 5, 7, 10, 15, 19]
+
+
+def train_and_test(run):
     setup = Setup(layers=2, steps=steps, lr=lr, seed=run)
     model = train_aligner(setup, draw=distant_tasks, device=device).requires_grad_(False)
     tasks = distant_tasks(256, seeded(run, "test")).to(device)
@@ -316,15 +319,20 @@ for run in range(seed * runs, (seed + 1) * runs):
         "best response": simple_baselines(tasks, shots)["best response"],
         "gradient descent": gradient_descent("written", tasks, shots, seeded(run, "start")),
     }
-    frames += [
-        prediction_errors(y, tasks, shots).assign(method=m, run=run) for m, y in guesses.items()
-    ]
-distant = pd.concat(frames, ignore_index=True)
+    return pd.concat(
+        prediction_errors(y, tasks, shots).assign(method=m) for m, y in guesses.items()
+    )
+
+
+grid = {"run": range(seed * runs, (seed + 1) * runs)}
+distant, evidence = recorded_sweep("aligner-distant", train_and_test, grid, fresh=1)
 
 # %% tags=["hide-input"]
 fig, ax = figure(height=3.5)
 colors = ["transformer", "second variant", "baseline", "gradient descent"]
-palette = {method: COLORS[color] for method, color in zip(guesses, colors, strict=True)}
+palette = {
+    method: COLORS[color] for method, color in zip(distant["method"].unique(), colors, strict=True)
+}
 curves(ax, distant, "shots", "cosine", hue="method", palette=palette)
 ax.axhline(1, color=COLORS["chance"], ls=":", label="chance")
 ax.set(xlabel="examples seen", ylabel="error, 1 − cosine", ylim=(0, 1.05), xticks=shots)
@@ -345,6 +353,7 @@ ledger.claim(
     criterion="Its error after 15 examples is under half of copying's.",
     checks=[below("error, transformer / copying", share, 0.5)],
     expected="holds",
+    evidence=evidence,
     setting="source",
 )
 old = ratio_interval(last["trained on the old task"], last["best response"])

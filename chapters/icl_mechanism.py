@@ -55,9 +55,9 @@ from iclbook.lab import (
 
 ledger = Ledger("icl_mechanism", profile, seed)
 device = pick_device(device)
+deep_runs = runs or by_profile(profile, smoke=2, laptop=5, paper=12)
 runs = runs or by_profile(profile, smoke=2, laptop=12, paper=40)
 steps = by_profile(profile, smoke=50, laptop=1500, paper=1500)
-deep_runs = runs or by_profile(profile, smoke=2, laptop=5, paper=12)
 deep_steps = by_profile(profile, smoke=20, laptop=2000, paper=2000)
 test_size = by_profile(profile, smoke=20, laptop=200, paper=1000)
 

@@ -15,7 +15,6 @@ coefficient_sum = 1.2  # S₁ of the out-of-domain patterns; in [-1.4142, 1.4142
 runs = 0  # independent runs (0: the profile's); in [2, ∞) or 0
 
 # %%
-import copy
 import timeit
 
 import numpy as np
@@ -53,6 +52,7 @@ from iclbook.lab import (
     mean_interval,
     pick_device,
     ratio_interval,
+    recorded_sweep,
     say,
     show,
     show_source,
@@ -62,7 +62,7 @@ from iclbook.lab import (
 
 ledger = Ledger("icl_pruning", profile, seed)
 device = pick_device(device)
-runs = runs or by_profile(profile, smoke=2, laptop=40, paper=100)
+runs = runs or by_profile(profile, smoke=2, laptop=10, paper=25)
 steps = by_profile(profile, smoke=50, laptop=1500, paper=1500)
 test_size = by_profile(profile, smoke=50, laptop=2000, paper=10_000)
 
@@ -106,24 +106,30 @@ show_source(prune)
 # domain](icl_shift.ipynb) on new patterns with ten times the noise.
 
 # %%
-generators = run_generators(seed, "pruning", runs)
-patterns = draw_patterns(generators, device=device)
 seen = balanced_tasks(6, per_pattern=3)
-model = OneLayer(patterns.width, generators, neuron_scale=neuron_scale, random_signs=True).to(
-    device
-)
-history = train(model, PromptSource(patterns, seen), generators, steps=steps, keep_every=10)
-shifted = shift_patterns(patterns, generators, coefficient_sum=coefficient_sum)
 
 
-def out_of_domain(use="test", **prompt):
-    source = PromptSource(shifted, all_tasks(3), noise=5.0, **prompt)
-    return source.draw(test_size, run_generators(seed, f"out of domain, {use}", runs))
+def train_runs(count):
+    """Models, their copies from every 10th step, and their patterns in and out of domain."""
+    generators = run_generators(seed, "pruning", count)
+    patterns = draw_patterns(generators, device=device)
+    model = OneLayer(patterns.width, generators, neuron_scale=neuron_scale, random_signs=True)
+    model.to(device)
+    history = train(model, PromptSource(patterns, seen), generators, steps=steps, keep_every=10)
+    shifted = shift_patterns(patterns, generators, coefficient_sum=coefficient_sum)
+    return model, history, patterns, shifted
 
 
+def out_of_domain(shifted, use="test", **prompt):
+    generators = run_generators(seed, f"out of domain, {use}", len(shifted.relevant))
+    return PromptSource(shifted, all_tasks(3), noise=5.0, **prompt).draw(test_size, generators)
+
+
+model, history, patterns, shifted = train_runs(runs)
+generators = run_generators(seed, "in domain", runs)
 tests = {
     "in domain": PromptSource(patterns, unseen_tasks(6, seen)).draw(test_size, generators),
-    "out of domain": out_of_domain(),
+    "out of domain": out_of_domain(shifted),
 }
 large = large_neurons(model)  # (runs, neurons): the upper of two clusters of the norms
 neurons = large.shape[1]
@@ -165,7 +171,8 @@ rules = ["smallest first", "sign-balanced", "random", "largest first"]
 
 
 def without(model, rule, percent):
-    ranks = pruning_ranks(model, rule, generators=run_generators(seed, "random order", runs))
+    generators = run_generators(seed, "random order", len(model.a))
+    ranks = pruning_ranks(model, rule, generators=generators)
     return prune(model, ranks < neurons * percent // 100)
 
 
@@ -392,18 +399,29 @@ say(
 # **Magnitude against random pruning.** The talk's Figure 14 compares the two by their *error* out
 # of domain. Read by eye, it is 0.007 unpruned, and 0.03 against 0.045 with 40% pruned. Our finished
 # models make too few mistakes to show such a difference. So we rewind each run to the step at which
-# its error at $\alpha' = 0.6$ was nearest to 0.007, and prune that model, on fresh prompts.
+# its error at $\alpha' = 0.6$ was nearest to 0.007, and prune that model, on fresh prompts. The
+# differences are small, so this takes four times as many runs.
+
 
 # %%
-prompts = out_of_domain("rewinding", alpha=0.6)
-errors = pd.DataFrame({step: evaluate(past, prompts).error for step, past in history.items()})
-stops = [history[step].state_dict() for step in (errors - 0.007).abs().idxmin(axis=1)]
-early = copy.deepcopy(model)
-early.load_state_dict(
-    {name: torch.stack([stop[name][run] for run, stop in enumerate(stops)]) for name in stops[0]}
-)
-percents = range(0, 70, 10)
-early_cuts = cut(early, rules[:3], percents, out_of_domain(alpha=0.6))
+def rewind_and_cut(count):
+    early, history, _, shifted = train_runs(count)
+    prompts = out_of_domain(shifted, "rewinding", alpha=0.6)
+    errors = pd.DataFrame({step: evaluate(past, prompts).error for step, past in history.items()})
+    stops = [history[step].state_dict() for step in (errors - 0.007).abs().idxmin(axis=1)]
+    early.load_state_dict(
+        {name: torch.stack([one[name][run] for run, one in enumerate(stops)]) for name in stops[0]}
+    )
+    return pd.concat(
+        cut(early, orders, range(0, 70, 10), out_of_domain(shifted, alpha=alpha)).assign(
+            alpha=alpha
+        )
+        for alpha, orders in {0.6: rules[:3], 0.8: rules[:1], 1.0: rules[:1]}.items()
+    )
+
+
+rewound, evidence = recorded_sweep("icl-pruning-rewound", rewind_and_cut, {"count": [4 * runs]})
+early_cuts = rewound.query("alpha == 0.6")
 
 # %% tags=["hide-input"]
 fig, (left, right) = figure(2, height=3.7)
@@ -452,6 +470,7 @@ ledger.claim(
     checks=[*advantage("error", "error"), *in_hinge],
     partly=("in hinge loss, not in error", in_hinge),
     expected="partly",
+    evidence=evidence,
     setting="substitute",
     disclosure="We took the earlier step, α′ = 0.6 and random signs after finished models had shown "
     "no difference in error. The restriction dates from that result. We doubled the runs after 20 had "
@@ -470,14 +489,11 @@ say(
 # 40% of its neurons gone, still gains from longer prompts. There the control is the untrained one.
 
 # %%
-by_alpha = pd.concat(
-    cut(early, rules[:1], percents, out_of_domain(alpha=alpha)).assign(alpha=alpha)
-    for alpha in [0.6, 0.8, 1.0]
-).reset_index()
+by_alpha = rewound.query("rule == 'smallest first'")
 pruned, by_prompt, control = without(model, "smallest first", 40), [], []
 for alpha in [0.4, 0.6, 0.8]:
     for length in [2, 4, 8, 12]:
-        prompts = out_of_domain(alpha=alpha, length=length)
+        prompts = out_of_domain(shifted, alpha=alpha, length=length)
         by_prompt.append(evaluate(pruned, prompts).assign(alpha=alpha, length=length))
         control.append(evaluate(history[0], prompts).assign(alpha=alpha, length=length))
 by_prompt, control = pd.concat(by_prompt, ignore_index=True), pd.concat(control, ignore_index=True)
@@ -523,6 +539,7 @@ ledger.claim(
     criterion="With 40% pruned, the error out of domain is higher at α′ = 0.6 than at 1.",
     checks=[above("difference in error", gaps[40], 0)],
     expected="holds",
+    evidence=evidence,
     setting="substitute",
     disclosure="We wrote this claim after the next, which had stood for Figure 15 without being its "
     "experiment. We doubled the runs after it had held on 20, with a wide interval.",

@@ -45,6 +45,7 @@ from iclbook.lab import (
     mean_interval,
     pick_device,
     power_law_exponent,
+    recorded_sweep,
     say,
     show,
     show_source,
@@ -294,17 +295,33 @@ ledger.claim(
 # single example, where the softmax is always 1 and attention gets no gradient.
 
 # %%
-balanced = {"18 balanced": task_sets["18 balanced"]}
 alphas = [0.2, 0.4, 0.6, 0.8]
 lengths = {alpha: max(1, round(length_factor / alpha)) for alpha in alphas}
-timelines, finals = {}, {}
-for alpha, length in lengths.items():
-    budget = round(steps * (1 + 1.6 / alpha) / 3)  # a smaller α gets more time
-    timelines[alpha], finals[alpha] = experiment(balanced, steps=budget, alpha=alpha, length=length)
-_, one_example = experiment(balanced, steps=steps, length=1)
+# A smaller α gets more time.
+trials = {
+    f"α = {alpha}": {
+        "alpha": alpha,
+        "length": length,
+        "steps": round(steps * (1 + 1.6 / alpha) / 3),
+    }
+    for alpha, length in lengths.items()
+}
+trials["one example"] = {"length": 1, "steps": steps}
+trials["double step"] = trials["α = 0.4"] | {"steps": steps, "learning_rate": 2 * learning_rate}
+
+
+def train_with(trial):
+    timeline, final = experiment({"18 balanced": task_sets["18 balanced"]}, **trials[trial])
+    return pd.concat([timeline.assign(test="on the way"), final]).drop(columns="tasks")
+
+
+tried, evidence = recorded_sweep("icl-training-prompts", train_with, {"trial": list(trials)})
+outcomes = dict(list(tried.groupby("trial")))
+finals = {alpha: outcomes[f"α = {alpha}"] for alpha in alphas}
 
 # %% tags=["hide-input"]
-settings = [(alpha, lengths[alpha], finals[alpha]) for alpha in alphas] + [(0.8, 1, one_example)]
+settings = [(alpha, lengths[alpha], finals[alpha]) for alpha in alphas]
+settings.append((0.8, 1, outcomes["one example"]))
 rows = [
     {
         "α": alpha,
@@ -337,6 +354,7 @@ ledger.claim(
         for alpha, final in finals.items()
     ],
     expected="holds",
+    evidence=evidence,
     setting="source",
 )
 
@@ -352,13 +370,12 @@ def steps_needed(timeline):
     return first_below(losses.columns, losses, 0.1)
 
 
+timelines = {alpha: rows.dropna(subset="step") for alpha, rows in finals.items()}
 waits = pd.DataFrame({alpha: steps_needed(timeline) for alpha, timeline in timelines.items()})
 exponent = power_law_exponent(alphas, waits)
 all_finished = all(t.groupby("run").hinge.min().max() <= 0.1 for t in timelines.values())
 
-hurried, _ = experiment(
-    balanced, steps=steps, learning_rate=2 * learning_rate, alpha=0.4, length=lengths[0.4]
-)
+hurried = outcomes["double step"].dropna(subset="step")
 control = power_law_exponent([0.4, 0.8], np.stack([steps_needed(hurried), waits[0.8]], axis=1))
 
 # %% tags=["hide-input"]
@@ -398,6 +415,7 @@ ledger.claim(
     checks=[within("exponent", exponent, 0.25, of=-2 / 3)],
     expected="holds",
     out_of_scope=None if all_finished else "Some runs never reached a hinge loss of 0.1.",
+    evidence=evidence,
     setting="source",
     disclosure="We fit on prompts of c/α examples, having seen that one fixed length gives a steeper "
     "exponent, and we went from 6 runs to 5 with the interval in view.",

@@ -293,7 +293,7 @@ ledger.claim(
 # relations the same probability.
 
 # %%
-tables = knowledge(affine_relations, 8, 28)
+tables = knowledge(affine_relations, 8, 28)[:2]  # for a look inside; the claim has 20 runs
 
 
 def pretrained(width, non_facts=False):

@@ -64,8 +64,8 @@ from iclbook.recall import (
 
 ledger = Ledger("recall_samples", profile, seed)
 device = pick_device(device, float64=True)
-runs = runs or by_profile(profile, smoke=2, laptop=10, paper=100)
 adam_runs = runs or by_profile(profile, smoke=2, laptop=40, paper=200)
+runs = runs or by_profile(profile, smoke=2, laptop=10, paper=100)
 adam_steps = by_profile(profile, smoke=20, laptop=2500, paper=5000)
 sizes = by_profile(profile, smoke=[7, 8, 13], laptop=[8, 13, 41, 127], paper=[8, 13, 41, 127])
 tests = by_profile(profile, smoke=20, laptop=250, paper=4000)  # fresh prompts for each run

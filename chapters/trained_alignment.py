@@ -47,6 +47,7 @@ from iclbook.lab import (
     mean_interval,
     pick_device,
     ratio_interval,
+    recorded_sweep,
     say,
     seeded,
     show,
@@ -125,7 +126,7 @@ show_source(Learner.tokens, Learner.forward, ranking_losses)
 # %% [markdown]
 # ## The race
 #
-# We train small models on the written recipe now, one for each seed. Two longer runs come recorded:
+# We train small models on the written recipe, one for each seed. Two longer runs come recorded:
 # our copy of the paper's 20-layer model on the written recipe, and ten models of 3 layers on the
 # released one. Each model is tested on sets of 256 new tasks.
 
@@ -133,12 +134,17 @@ show_source(Learner.tokens, Learner.forward, ranking_losses)
 seeds = range(seed * runs, (seed + 1) * runs)
 
 
-def train_and_test(setup):
+def train_and_test(setup, seeds=seeds):
     experiment = Experiment(variants={"full": setup}, seeds=seeds, noises=noises)
     return run_experiment(experiment, device=device)["errors"]
 
 
-trained = {("written", "small"): train_and_test(Setup(layers=layers, steps=steps, lr=lr))}
+def train_small(run):
+    return train_and_test(Setup(layers=layers, steps=steps, lr=lr), [run])
+
+
+small, _ = recorded_sweep("aligner-race", train_small, {"run": seeds}, fresh=1)
+trained = {("written", "small"): small}
 if profile == "paper":
     evidence, setting = "live", "source"
     trained |= {(recipe, "20 layers"): train_and_test(source_setup(recipe)) for recipe in recipes}

@@ -109,10 +109,11 @@ def _recording_parts() -> dict[str, Any]:
     from iclbook.alignment import recording as alignment
     from iclbook.correction import recording as correction
     from iclbook.icl import recording as icl
+    from iclbook.press import recording as chapters
     from iclbook.pretrained import recording as pretrained
     from iclbook.recall import recording as recall
 
-    parts = (alignment, correction, icl, recall, pretrained)
+    parts = (alignment, correction, icl, recall, pretrained, chapters)
     return {name: part for part in parts for name in part.RUNS}
 
 

@@ -3,6 +3,7 @@ import socket
 import sys
 
 import nbformat
+import psutil
 import pytest
 
 
@@ -155,3 +156,21 @@ def test_a_parameter_that_the_chapter_refuses_gets_one_line(book):
     )
     status, _, errors = book.iclbook("run", "-p", "rate=2")
     assert status == 2 and errors.endswith("iclbook: chapter one: rate is a share\n")
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="kernels are forked on Linux alone")
+def test_forked_kernels_start_clean_draw_inline_and_fail_alone(book):
+    clean = (
+        "import sys; assert 'torch' in sys.modules and 'iclbook.lab' not in sys.modules\n"
+        "import torch, iclbook.lab, matplotlib.pyplot as plt\n"
+        "assert not hasattr(torch, 'mark'); torch.mark = print('said'); plt.plot([1, 2])"
+    )
+    for name, code in [("one", clean), ("dies", "import os, torch; os._exit(1)"), ("two", clean)]:
+        book.add(name, code)
+        book.edit(name, 'device = "auto"', 'device = "cpu"')
+    status, _, errors = book.iclbook("run", "--jobs", "1", "--out", "out")
+    assert status == 1 and "chapter dies failed" in errors and "kernel died" in errors
+    assert book.cached() == ["one", "two"]
+    outputs = nbformat.read("out/two.ipynb", 4).cells[-1].outputs
+    assert outputs[0].text == "said\n" and "image/png" in outputs[-1].data
+    assert not any("template" in " ".join(one.cmdline()) for one in psutil.Process().children())

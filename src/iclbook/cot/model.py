@@ -60,7 +60,8 @@ def majority_vote(
     Ties are broken at random. Without `match_input`, every example votes.
     """
     patterns = prompts.vocabulary.patterns
-    examples, answers = prompts.examples % patterns, [prompts.query % patterns]
+    words = torch.arange(prompts.vocabulary.vectors.shape[1], device=prompts.query.device)
+    examples, answers = (words % patterns)[prompts.examples], [prompts.query % patterns]
     for step in range(examples.shape[-1] - 1):
         voters = (examples[..., step] == answers[-1][..., None]) | (not match_input)
         tie_break = torch.rand(*prompts.query.shape, patterns, generator=generator) / 2

@@ -46,7 +46,8 @@ def _starts(
     offset = torch.randint(1, patterns, (*shape, 1 if decoy else examples), generator=generator)
     # Rounding at random keeps the share right on average. The model cannot see the order.
     matches = torch.arange(examples) + torch.rand(*shape, 1, generator=generator) < share * examples
-    return query, (query[..., None] + offset * ~matches) % patterns
+    starts = query[..., None] + offset * ~matches
+    return query, starts - patterns * (starts >= patterns)  # several times faster than %
 
 
 def clean_prompts(
@@ -72,7 +73,7 @@ def _sample_step(matrix: Tensor, inputs: Tensor, generator: torch.Generator) -> 
     size = len(matrix)
     ladder = matrix.cumsum(-1) / matrix.sum(-1, keepdim=True) + torch.arange(size)[:, None]
     draws = inputs + torch.rand(inputs.shape, generator=generator).double()
-    return torch.searchsorted(ladder.flatten(), draws, right=True) % size
+    return torch.searchsorted(ladder.flatten(), draws, right=True) - size * inputs
 
 
 @takes_arrays

@@ -8,6 +8,7 @@ from iclbook.lab.plots import COLORS, curves, figure, points, show
 from iclbook.lab.profiles import by_profile
 from iclbook.lab.prose import say, show_source, show_table
 from iclbook.lab.recorded import load_recording
+from iclbook.lab.recorded_sweeps import recorded_sweep
 from iclbook.lab.seeds import seeded
 from iclbook.lab.stats import (
     Estimate,
@@ -44,6 +45,7 @@ __all__ = [
     "power_law_exponent",
     "proportion_interval",
     "ratio_interval",
+    "recorded_sweep",
     "say",
     "seeded",
     "show",

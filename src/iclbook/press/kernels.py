@@ -16,6 +16,7 @@ import nbformat
 import papermill
 from jupyter_client.kernelspec import KernelSpec
 from jupyter_client.manager import AsyncKernelManager
+from jupyter_client.provisioning import LocalProvisioner
 from jupyter_core.utils import run_sync
 from nbclient.exceptions import CellTimeoutError, DeadKernelError
 from nbformat import NotebookNode
@@ -24,6 +25,7 @@ from iclbook.lab.devices import pick_device
 from iclbook.lab.recorded import describe_hardware
 from iclbook.press.errors import ChapterError, UsageError
 from iclbook.press.parameters import Plan
+from iclbook.press.template import Template
 
 _ENVIRONMENT = {
     # Chapters run side by side, and one thread gives the same sums for any number of jobs.
@@ -37,15 +39,33 @@ _ENVIRONMENT = {
 logging.getLogger("papermill").setLevel(logging.CRITICAL)
 
 
+def kernel_environment() -> dict[str, str]:
+    environment = _ENVIRONMENT | dict(os.environ)
+    environment.pop("MPLBACKEND", None)
+    return environment
+
+
+class _Forking(LocalProvisioner):
+    template: Template
+
+    async def launch_kernel(self, cmd: list[str], **options: Any) -> Any:
+        fork: Any = self.template.fork(Path(options["env"]["IPYTHONDIR"]))
+        self.process, self.pid, self.pgid = fork, fork.pid, fork.pid
+        return self.connection_info
+
+
 class _Kernel(AsyncKernelManager):
     """Ignores registered kernels, keeps its files in `scratch`, and dies once `stop` is set."""
 
-    def __init__(self, scratch: Path, stop: threading.Event) -> None:
+    def __init__(self, scratch: Path, stop: threading.Event, template: Template | None) -> None:
         super().__init__(connection_file=str(scratch / "kernel.json"))
         self._scratch, self._stop = scratch, stop
         if os.name == "posix":
             # Sockets in a private folder: no port to race for, and none that others can reach.
             self.transport, self.ip = "ipc", str(scratch / "ipc")
+        if template:
+            self.provisioner = _Forking(kernel_spec=self.kernel_spec, parent=self)
+            self.provisioner.template = template
 
     @property
     def kernel_spec(self) -> KernelSpec:
@@ -53,8 +73,7 @@ class _Kernel(AsyncKernelManager):
         return KernelSpec(argv=argv, language="python")
 
     async def start_kernel(self, **options: Any) -> None:  # type: ignore[override]
-        environment = _ENVIRONMENT | dict(os.environ) | {"IPYTHONDIR": str(self._scratch)}
-        environment.pop("MPLBACKEND", None)
+        environment = kernel_environment() | {"IPYTHONDIR": str(self._scratch)}
         await super().start_kernel(**options, env=environment)
         provisioner: Any = self.provisioner
         threading.Thread(target=self._kill_on_stop, args=[provisioner.process], daemon=True).start()
@@ -77,7 +96,7 @@ def _portable(notebook: NotebookNode) -> NotebookNode:
     return notebook
 
 
-def execute(plan: Plan, stop: threading.Event) -> NotebookNode:
+def execute(plan: Plan, stop: threading.Event, template: Template | None = None) -> NotebookNode:
     """The executed notebook, or a `ChapterError` that names the chapter and the cell."""
     chapter, start = plan.chapter, time.monotonic()
     place = "its start"
@@ -92,7 +111,7 @@ def execute(plan: Plan, stop: threading.Event) -> NotebookNode:
         return ChapterError(f"chapter {plan.name} failed in {place}: {cause}", ran)
 
     with tempfile.TemporaryDirectory(prefix="iclbook-") as scratch:
-        kernel = _Kernel(Path(scratch), stop)
+        kernel = _Kernel(Path(scratch), stop, template)
         source, output = Path(scratch) / "source.ipynb", Path(scratch) / "output.ipynb"
         nbformat.write(chapter.notebook, source)
         try:

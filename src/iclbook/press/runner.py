@@ -4,21 +4,26 @@ import copy
 import os
 import sys
 import threading
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 
 from nbformat import NotebookNode
 from nbformat.v4 import new_markdown_cell
 from tqdm import tqdm
 
+from iclbook.lab.devices import pick_device
 from iclbook.lab.sweeps import connect
 from iclbook.press.cache import entry_name, read_entry, same_sources, write_notebook
 from iclbook.press.chapters import is_parameters
 from iclbook.press.errors import ChapterError
-from iclbook.press.kernels import execute
+from iclbook.press.imports import used_libraries
+from iclbook.press.kernels import execute, kernel_environment
+from iclbook.press.layout import PACKAGE
 from iclbook.press.ledger import not_run
 from iclbook.press.parameters import Plan
+from iclbook.press.template import Template, running_template
 from iclbook.terminal import printable
 
 
@@ -57,9 +62,20 @@ def _report(line: str) -> None:
     tqdm.write(printable(line), file=sys.stderr)
 
 
-def _run_and_store(plan: Plan, entry: Path, stop: threading.Event) -> NotebookNode:
+def _template_for(plans: Collection[Plan], jobs: int) -> AbstractContextManager[Template | None]:
+    """A template where forking is safe, and saves more imports than the one it costs."""
+    on_cpu = all(pick_device(plan.parameters["device"]).type == "cpu" for plan in plans)
+    heavy = sum("torch" in used_libraries(plan.chapter.code, PACKAGE) for plan in plans)
+    if sys.platform == "linux" and on_cpu and heavy > jobs:
+        return running_template(kernel_environment())
+    return nullcontext()
+
+
+def _run_and_store(
+    plan: Plan, entry: Path, stop: threading.Event, template: Template | None
+) -> NotebookNode:
     _report(f"{plan.name}: running ({plan.parameters['profile']})")
-    notebook = execute(plan, stop)
+    notebook = execute(plan, stop, template)
     for missing in (left_out := not_run(notebook)):
         _report(f"{plan.name}: not-run: {missing}")
     # The run may have downloaded its model, which is part of the name. But after an edit during
@@ -71,7 +87,7 @@ def _run_and_store(plan: Plan, entry: Path, stop: threading.Event) -> NotebookNo
 
 
 def _run_stale(
-    stale: dict[Path, Plan], jobs: int
+    stale: dict[Path, Plan], jobs: int, template: Template | None
 ) -> tuple[dict[Path, NotebookNode], list[ChapterError]]:
     """A failure does not stop the others, so that the next build finds them cached."""
     if address := os.environ.get("ICLBOOK_SCHEDULER"):
@@ -80,7 +96,8 @@ def _run_stale(
     stop, pool = threading.Event(), ThreadPoolExecutor(jobs)
     try:
         futures = {
-            pool.submit(_run_and_store, plan, entry, stop): entry for entry, plan in stale.items()
+            pool.submit(_run_and_store, plan, entry, stop, template): entry
+            for entry, plan in stale.items()
         }
         progress = tqdm(as_completed(futures), total=len(futures), unit="chapter", disable=None)
         for count, future in enumerate(progress, start=1):
@@ -109,7 +126,8 @@ def run_chapters(
     executed = {entry: found for entry in entries if not force and (found := read_entry(entry))}
     stale = {entry: plan for entry, plan in entries.items() if entry not in executed}
     _report(f"chapters: {len(executed)} cached, {len(stale)} to run")
-    finished, failures = _run_stale(stale, jobs) if stale else ({}, [])
+    with _template_for(stale.values(), jobs) as template:
+        finished, failures = _run_stale(stale, jobs, template) if stale else ({}, [])
     executed |= finished
     notebooks = {
         plan.name: _with_current_prose(plan, executed[entry])

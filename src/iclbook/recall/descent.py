@@ -6,16 +6,9 @@ from torch import Tensor
 from iclbook.lab.guards import check_positive
 from iclbook.recall.batches import stack
 from iclbook.recall.census import Census
+from iclbook.recall.gradient import Gradient, loss_gradient
 from iclbook.recall.guards import check_fits, check_not_negative
-from iclbook.recall.positional import Positional, answer_loss, relation_loss
-
-
-def _gradient(at: Positional, census: Census, temperature: float) -> Positional:
-    theta, omega = at.theta.detach().requires_grad_(), at.omega.detach().requires_grad_()
-    with torch.enable_grad():
-        loss = relation_loss(theta, census, temperature) + answer_loss(omega, census, temperature)
-        # Runs share no parameter, so the gradient of their sum is each run's own.
-        return Positional(*torch.autograd.grad(loss.sum(), [theta, omega]))
+from iclbook.recall.positional import Positional
 
 
 def _mirror(at: Positional, examples: int) -> Positional:
@@ -28,10 +21,12 @@ def _mirror(at: Positional, examples: int) -> Positional:
     return Positional(reverse(at.theta), reverse(at.omega))
 
 
-def _gradient_of_both_orders(at: Positional, census: Census, temperature: float) -> Positional:
-    ahead = _gradient(at, census, temperature)
-    behind = _mirror(_gradient(_mirror(at, census.examples), census, temperature), census.examples)
-    return Positional((ahead.theta + behind.theta) / 2, (ahead.omega + behind.omega) / 2)
+def _over_both_orders(gradient: Gradient, examples: int) -> Gradient:
+    def averaged(at: Positional) -> Positional:
+        ahead, behind = gradient(at), _mirror(gradient(_mirror(at, examples)), examples)
+        return Positional((ahead.theta + behind.theta) / 2, (ahead.omega + behind.omega) / 2)
+
+    return averaged
 
 
 def _unit_ball(like: Positional, generator: torch.Generator) -> Positional:
@@ -64,13 +59,14 @@ def perturbed_descent(
     on a whole population, but it keeps rounding errors from breaking the symmetry.
     """
     _check_schedule(census, temperature, learning_rates, steps, radius)
-    gradient = _gradient_of_both_orders if both_orders else _gradient
+    gradient = loss_gradient(census, temperature)
+    gradient = _over_both_orders(gradient, census.examples) if both_orders else gradient
     path = [Positional.untrained(census)]
     for _ in range(steps[0]):
-        path.append(_move(path[-1], gradient(path[-1], census, temperature), -learning_rates[0]))
+        path.append(_move(path[-1], gradient(path[-1]), -learning_rates[0]))
     path.append(_move(path[-1], _unit_ball(path[-1], generator), radius))
     for _ in range(steps[1]):
-        path.append(_move(path[-1], gradient(path[-1], census, temperature), -learning_rates[1]))
+        path.append(_move(path[-1], gradient(path[-1]), -learning_rates[1]))
     return stack(path)
 
 
@@ -96,10 +92,10 @@ def train_positional(
     """Full-batch Adam from uniform attention, as in the paper's Section 5. Returns its end."""
     check_positive(temperature=temperature, learning_rate=learning_rate)
     check_not_negative(steps=steps)
-    at = Positional.untrained(census)
+    at, gradient_at = Positional.untrained(census), loss_gradient(census, temperature)
     optimizer = torch.optim.Adam([at.theta, at.omega], lr=learning_rate, fused=True)
     for _ in range(steps):
-        gradient = _gradient(at, census, temperature)
+        gradient = gradient_at(at)
         at.theta.grad, at.omega.grad = gradient.theta, gradient.omega
         optimizer.step()
     optimizer.zero_grad()
