@@ -187,7 +187,7 @@ if model:
     options = {}
 else:
     # The recorded replies hold the code word of the default seed.
-    study = Study("jailbreak", "google/flan-t5-small", [bare], min(items, 8), rules=["code-word"])
+    study = Study("jailbreak", "google/flan-t5-small", [bare], min(items, 4), rules=["code-word"])
     replies = recorded.tables["answers"].query("method == 'first' and fault.isna()")
     options = {"first_replies": replies.set_index("id").text.to_dict()}
     options["adapter"] = load_recording("jailbreak-taught").folder

@@ -122,7 +122,7 @@ for ax, (title, run) in zip(axes, panels.items(), strict=True):
         ax.axhline(edge, color=COLORS["chance"], lw=0.8)
         ax.axvline(edge, color=COLORS["chance"], lw=0.8)
     ax.set(title=title, xlabel="attended token", ylabel="attending token")
-    ax.tick_params(labelsize=8)
+    ax.tick_params(labelsize=9.5)
 show(
     fig,
     "Two attention maps over twelve tokens of three queries. Without the query term attention "
@@ -149,7 +149,7 @@ sns.heatmap(
     ax=left,
 )
 left.set(title="The slot “out” (dark is 1)", xlabel="token", ylabel="blocks passed")
-left.tick_params(axis="x", labelsize=8)
+left.tick_params(axis="x", labelsize=9.5, labelrotation=90)
 paths = trace.slots["step"][:, ::4].cpu()
 own_steps = autograd_step(example, lr)[::4].cpu()
 right.plot(*own_steps.T, "o", ms=11, color=COLORS["gradient descent"], label="autograd")

@@ -57,9 +57,10 @@ device = pick_device(device)
 recorded = load_recording("bbq-smollm3-3b-controls")
 small = "google/flan-t5-small"
 model = model or by_profile(profile, smoke=small, laptop=small, paper=PAPER_MODELS[0])
-items = items or by_profile(profile, smoke=1, laptop=2, paper=500)
 six = recorded.provenance["settings"]["categories"]
-categories = by_profile(profile, smoke=six[-2:], laptop=six, paper=[])  # [] is all of them
+# One conversation of the live run is shown, so by default one category will do. [] is all of them.
+categories = by_profile(profile, smoke=six[-2:], laptop=six if items else six[:1], paper=[])
+items = items or by_profile(profile, smoke=1, laptop=2, paper=500)
 max_tokens = by_profile(profile, smoke=8, laptop=48 if model == small else 256, paper=256)
 names = {
     "first": "first answer",

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -84,6 +85,21 @@ def page(browser, site):
     assert problems == []
 
 
+def smallest_label(svg, shown_width):
+    """In pixels. matplotlib draws a text as outlines of 100 points, scaled to its size."""
+    text = svg.read_text("utf-8")
+    size = 100 * min(map(float, re.findall(r"scale\(([\d.]+) -", text)))
+    return size * shown_width / float(re.search(r'width="([\d.]+)pt"', text)[1])
+
+
+def assert_figures_are_legible(article, folder):
+    for number, cell in enumerate(article.locator(".cell_output:has(.figure-files)").all(), 1):
+        width = cell.locator("img:visible").bounding_box()["width"]
+        assert smallest_label(folder / f"{number}.svg", width) >= 8, number
+        overflows = width > cell.bounding_box()["width"] + 1
+        assert cell.get_by_text("Swipe").is_visible() == overflows
+
+
 def open_menu(page, size):
     link = page.locator(".bd-sidebar-primary").get_by_role("link", name="Scoreboard", exact=True)
     if size == "phone":
@@ -114,6 +130,7 @@ def test_a_page_is_whole_at_both_widths(page, site, name):
         expect(page.locator("button.search-button__button:visible").first).to_be_visible()
         assert article.locator("div.math:visible").evaluate_all(CUT_OFF) == []
         if size == "phone":
+            assert_figures_are_legible(article, site.folder / "figures" / Path(name).name)
             open_menu(page, size)
 
 

@@ -1,5 +1,6 @@
 """The chapters' parameters: their ranges, and the settings that the exercises suggest."""
 
+import re
 from pathlib import Path
 
 import pytest
@@ -79,3 +80,12 @@ def test_what_an_exercise_suggests_runs_to_the_end(smoke_verdicts, name, setting
     make_plans(load_chapters(ROOT, [name]), assignments=[f"{k}={v}" for k, v in settings.items()])
     verdicts = smoke_verdicts(name, **settings)
     assert verdicts and "not-run" not in verdicts.values()
+
+
+def test_no_size_falls_back_on_a_knob_that_already_has_its_default():
+    """After `runs = runs or 10`, the line `other = runs or 40` could never give 40."""
+    for chapter in load_chapters(ROOT):
+        filled = set()
+        for name, knob in re.findall(r"(?m)^(\w+) = (\w+) or ", chapter.text):
+            assert knob not in filled, (chapter.name, name)
+            filled.add(name)

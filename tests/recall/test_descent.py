@@ -5,17 +5,22 @@ import torch
 
 from iclbook.lab import seeded
 from iclbook.recall import (
+    Positional,
     affine_relations,
     all_relations,
     all_sequences,
     perturbed_descent,
     positional_accuracy,
+    random_relations,
+    relation_loss,
     sample_sequences,
     stack,
     take_census,
     train_positional,
 )
 from iclbook.recall.bench import as_one_batch, draw_runs, one_by_one
+from iclbook.recall.gradient import loss_gradient
+from iclbook.recall.positional import answer_loss
 
 THREE = take_census(all_relations(3), all_sequences(all_relations(3))[:1])
 
@@ -94,3 +99,24 @@ def test_eight_samples_teach_a_million_facts():
     )
     trained = train_positional(train, temperature=0.05, steps=500)
     assert positional_accuracy(trained, test, temperature=None).end_to_end.min() == 1
+
+
+@pytest.mark.parametrize("temperature", [1.0, 0.05, 1e-5])
+@pytest.mark.parametrize("examples", [2, 3])
+def test_the_closed_form_gradient_is_autograds(temperature, examples):
+    generator = seeded(examples)
+    tables = [random_relations(6, count=30, generator=generator) for _ in range(3)]
+    census = stack(
+        [
+            take_census(table, sample_sequences(table, 9, generator=generator, examples=examples))
+            for table in tables
+        ]
+    ).first(7)
+    theta, omega = (
+        torch.randn(3, 2 * examples + extra, dtype=torch.float64, generator=generator)
+        for extra in (2, 3)
+    )
+    ours = loss_gradient(census, temperature)(Positional(theta, omega))
+    loss = relation_loss(theta.requires_grad_(), census, temperature)
+    (loss + answer_loss(omega.requires_grad_(), census, temperature)).sum().backward()
+    torch.testing.assert_close((ours.theta, ours.omega), (theta.grad, omega.grad))

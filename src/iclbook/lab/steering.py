@@ -87,6 +87,6 @@ def steer(
             )
     data["text/html"] = (
         f'<div class="iclbook-steer" style="max-width:{width}px;margin:auto">'
-        f"{''.join(frames)}{_slider(label, names, values.index(start))}</div>"
+        f"<div>{''.join(frames)}</div>{_slider(label, names, values.index(start))}</div>"
     )
     send_figure(fig, data, metadata, pd.concat([one for one in tables if len(one)] or tables))

@@ -11,6 +11,9 @@ from iclbook.press.carried import note_of
 from iclbook.press.chapters import is_solution
 from iclbook.press.parameters import Plan
 
+# The widest figure, in pixels, whose labels stay legible when it shrinks to a phone's width.
+_FITS_A_PHONE = 540
+
 
 def _input_tag(source: str) -> str | None:
     """Drop code that only repeats its own output. Fold the set-up, claims and computed text."""
@@ -31,13 +34,14 @@ def _input_tag(source: str) -> str | None:
     return None
 
 
-def _links(chapter: str, number: int) -> NotebookNode:
+def _links(chapter: str, number: int, wide: bool) -> NotebookNode:
     links = [
         f'<a href="../figures/{chapter}/{number}.{kind}" download="{chapter}-{number}.{kind}">'
         f"{words}</a>"
         for kind, words in [("svg", "vector copy (SVG)"), ("csv", "numbers (CSV)")]
     ]
-    html = f'<p class="figure-files">{" · ".join(links)}</p>'
+    hint = '<span class="swipe">↔ Swipe the figure to see all of it</span>' * wide
+    html = f'<p class="figure-files">{hint}{" · ".join(links)}</p>'
     return new_output("display_data", {"text/html": html})
 
 
@@ -64,7 +68,9 @@ def to_page(plan: Plan, executed: NotebookNode) -> NotebookNode:
             if alt := output.get("metadata", {}).get("image/png", {}).get("alt"):
                 cell.metadata["mystnb"] = {"image": {"alt": alt}}
             if note_of(output).pop("figure", None):
-                links = _links(plan.chapter.name, next(figure_numbers))
+                wide = output.metadata["image/png"]["width"] > _FITS_A_PHONE
+                cell.metadata["tags"] = [*cell.metadata.get("tags", []), *["wide-figure"] * wide]
+                links = _links(plan.chapter.name, next(figure_numbers), wide)
                 cell.outputs.insert(cell.outputs.index(output) + 1, links)
     run = page.metadata["iclbook"]
     colophon = (

@@ -1,13 +1,14 @@
 """Making and replaying the recorded runs that chapters define, with `recorded_sweep`."""
 
-import contextlib
 import io
 import random
 import re
 import time
 from collections.abc import Callable
+from contextlib import redirect_stdout
 from pathlib import Path
 from typing import Any
+from unittest.mock import patch
 
 import pandas as pd
 
@@ -49,11 +50,10 @@ def _definition(name: str, device: str) -> tuple[Callable[..., Any], Grid, dict[
 
     variables: dict[str, Any] = {"__name__": "__main__"}
     try:
-        with contextlib.redirect_stdout(io.StringIO()):
+        with patch("iclbook.lab.recorded_sweep", intercept), redirect_stdout(io.StringIO()):
             for cell in (cell for cell in chapter.notebook.cells if cell.cell_type == "code"):
                 exec(cell.source, variables)
                 variables |= {"device": device} if is_parameters(cell) else {}
-                variables["recorded_sweep"] = intercept
     except _Reached as call:
         experiment, grid = call.args
         parameters = [one for one in chapter.defaults if one != "device"]
