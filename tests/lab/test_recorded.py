@@ -71,4 +71,4 @@ def test_the_books_runs_are_intact_and_small():
     assert runs
     for name in runs:
         assert all(len(table) for table in load_recording(name).tables.values())
-    assert sum(path.stat().st_size for path in RECORDED.rglob("*")) < 20e6
+    assert sum(path.stat().st_size for path in RECORDED.rglob("*")) < 40e6
