@@ -321,7 +321,7 @@ ledger.claim(
 )
 
 # %% [markdown]
-# **How many plain examples?** Under Condition 1 the theorem asks for of the order of
+# **How many plain examples?** Under Condition 1 the theorem asks for a number that grows like
 # $(\alpha'\tau_o)^{-2}$. As [with a chain](cot_training.ipynb), a vote also depends on its lead, so
 # we keep the commonest wrong answer at 0.4 times the right one. A plain prompt shows nothing but
 # $B$, which we can therefore set directly. We note where the error falls to 2%.
@@ -429,7 +429,8 @@ say(
 #
 # <details><summary>Solution</summary>
 #
-# No mistake has probability $p^K$, and exactly one has $K p^{K-1} (1 - p)$. The first is larger
+# All $K$ steps are right with probability $p^K$, and exactly one is wrong with probability
+# $K p^{K-1} (1 - p)$. The first is larger
 # when $p > K/(K + 1)$, which is 0.75 for three steps. The longer the reasoning, the more accurate
 # plain examples must be. A chain of thought needs only $p > 1/2$.
 #

@@ -92,7 +92,8 @@ test_size = by_profile(profile, smoke=50, laptop=2000, paper=10_000)
 # The lucky neurons of one sign all become nearly the same, and so share the work equally. The hinge
 # loss stops pushing when the margin $zF$ reaches 1, so there is nothing to spare. Say that 80
 # neurons add $1/80$ each. Delete 20 of them, and the margin is $0.75$ and the loss $0.25$. In
-# general the loss is about $R$. The *sign* of the output, though, is still right.
+# general the loss is about $R$. The *sign* of the output, though, is still right, as long as
+# neurons of both signs remain.
 #
 # ## The mechanism in code
 #
@@ -197,9 +198,8 @@ palette = {rule: COLORS[role] for rule, role in zip(rules, roles, strict=True)}
 dashes = {rule: (1, 1) if rule == "sign-balanced" else "" for rule in rules}
 fig, axes = figure(2, height=3.7)
 for ax, measure, name in zip(axes, ["hinge", "error"], ["hinge loss", "error"], strict=True):
-    curves(
-        ax, by_rule, "percent", measure, hue="rule", style="rule", palette=palette, dashes=dashes
-    )
+    style = {"hue": "rule", "style": "rule", "palette": palette, "dashes": dashes}
+    curves(ax, by_rule, "percent", measure, within=(0, float("inf")), **style)
     ax.set(xlabel="neurons pruned (%)", ylabel=f"{name} out of domain", ylim=(-0.03, 1.03))
     ax.get_legend().remove()
 axes[1].axhline(0.5, color=COLORS["chance"], ls=":", label="chance")
@@ -213,8 +213,9 @@ show(
 
 # %% [markdown]
 # On the left, smallest-first pruning is free until the small group is used up, and then pays for
-# each neuron like the others. On the right, the error ignores all this until 30% of the layer is
-# gone: a smaller margin is still a right answer. Largest-first pruning ends far *worse* than chance
+# each neuron like the others. On the right, the error ignores all this for a long time, since a
+# smaller margin is still a right answer. Random pruning adds hardly a mistake. An order by norm does
+# in the end, because it takes mostly neurons of one sign. Largest-first pruning ends far *worse* than chance
 # because it leaves only the silent neurons. The output is then exactly zero, which has no sign, and
 # counts as wrong.
 #
@@ -332,7 +333,7 @@ table = {
     "size saved": [f"{saved:.0%}" for saved in 1 - weights / weights[0]],
     "µs a prompt": 1e6 * seconds / test_size,
     "time saved": [f"{saved:.0%}" for saved in 1 - seconds / seconds[0]],
-    "hinge loss": scores.hinge.round(3).to_numpy(),
+    "hinge loss": scores.hinge.round(4).to_numpy(),
     "error": scores.error.round(4).to_numpy(),
 }
 show_table(pd.DataFrame(table))
@@ -364,7 +365,10 @@ ledger.claim(
     setting="source",
     disclosure="We start the neurons small, having seen that the gap closes at a scale of 1/√m.",
 )
-say(f"Before training, the same clustering gives a ratio of {separation(history[0]):.2f}.")
+say(
+    f"""Before training, the same clustering gives a large group whose median norm is only
+    {separation(history[0]):.2f} times the small group's."""
+)
 
 # %% [markdown]
 # **The large neurons matter.** We prune a share $R$ of them in the gentlest order, smallest first,
@@ -391,7 +395,8 @@ ledger.claim(
     setting="source",
 )
 say(
-    f"""The error at $R = 0.6$ is {hurt[0.6].error.mean():.4f}. In the control the hinge loss at $R = 0.8$ is
+    f"""The error at $R = 0.6$ is {hurt[0.6].error.mean():.4f}: mistakes begin where the order by
+    norm has taken most neurons of one sign. In the control the hinge loss at $R = 0.8$ is
     {spared[0.8].hinge.mean():.4f}."""
 )
 
@@ -441,7 +446,7 @@ show(
 )
 
 # %% [markdown]
-# Magnitude pruning does not win here: once the small group is gone, it *loses*. On the right each
+# In error, magnitude pruning does not win here: once the small group is gone, it *loses*. On the right each
 # dot is a model with 40% to 60% pruned, and the dotted line is chance. The large neurons have
 # nearly equal norms, and those of one sign tend to be slightly ahead, so ordering by norm removes
 # mostly the other sign. That tilts every output one way, until the model gives the same answer to
@@ -480,7 +485,9 @@ means = early_cuts.groupby(["percent", "rule"]).error.mean()
 say(
     f"""Unpruned, these models have an error of {means[0, "random"]:.4f}. With 40% pruned it is
     {means[40, "smallest first"]:.4f} for smallest first, {means[40, "random"]:.4f} for random and
-    {means[40, "sign-balanced"]:.4f} for sign-balanced pruning."""
+    {means[40, "sign-balanced"]:.4f} for sign-balanced pruning. The hinge loss, which counts
+    small margins too, is then {scores.hinge["smallest first", 40].mean():.3f} for smallest first and
+    {scores.hinge["random", 40].mean():.3f} for random pruning."""
 )
 
 # %% [markdown]
@@ -545,7 +552,7 @@ ledger.claim(
     "experiment. We doubled the runs after it had held on 20, with a wide interval.",
 )
 say(
-    f"""In the talk, read by eye, that difference is 0.023. Part of ours is there without any pruning:
+    f"""In the talk, read by eye, the errors at α′ = 0.6 and 1 differ by 0.023. Part of our difference is there without any pruning:
     {gaps[0]:.4f}."""
 )
 ledger.claim(
@@ -562,8 +569,9 @@ ledger.claim(
     disclosure="We first gave Figure 15 as the source of this result, but that never varies the length.",
 )
 say(
-    f"""For the untrained model the two least falls are {least_fall(control, "alpha", "length").value:.3f} and
-    {least_fall(control, "length", "alpha").value:.3f}."""
+    f"""For the untrained model, the smallest fall in error over a step up is
+    {least_fall(control, "alpha", "length").value:.3f} in α′ and
+    {least_fall(control, "length", "alpha").value:.3f} in length. A negative fall is a rise."""
 )
 
 # %% [markdown]

@@ -253,7 +253,7 @@ quiet = deep["sums"].query("tasks == 18 and noise == 0.5").groupby("coefficient_
 say(
     f"""More training would change little: the models have stopped learning, with a hinge loss of
     {deep["progress"].query("test == 'seen' and step == 2000").hinge.mean():.4f} on their own tasks. Nor is
-    the strong noise to blame. With only that of training, the error after 18 tasks is {quiet[0.5]:.3f} at
+    the strong noise to blame. With noise only as strong as in training, the error after 18 tasks is {quiet[0.5]:.3f} at
     $S_1 = 0.5$ and {quiet[1.3]:.3f} at $S_1 = 1.3$."""
 )
 

@@ -216,7 +216,7 @@ show(
 # %% tags=["hide-input"]
 fig, axes = figure(2, height=3.6)
 for ax, measure, name in zip(axes, ["hinge", "error"], ["hinge loss", "error"], strict=True):
-    curves(ax, progress, "step", measure, hue="tasks", palette=palette)
+    curves(ax, progress, "step", measure, hue="tasks", palette=palette, within=(0, np.inf))
     ax.set(xlabel="SGD step", ylabel=f"{name} on unseen tasks", ylim=(-0.03, 1.08))
     ax.get_legend().remove()
 axes[1].axhline(0.5, color=COLORS["chance"], ls=":", label="chance")
@@ -381,7 +381,8 @@ control = power_law_exponent([0.4, 0.8], np.stack([steps_needed(hurried), waits[
 # %% tags=["hide-input"]
 fig, (left, right) = figure(2)
 for alpha, color in zip(alphas, sns.color_palette("viridis", 4), strict=True):
-    curves(left, timelines[alpha], "step", "hinge", color=color, label=f"α = {alpha}")
+    style = {"color": color, "label": f"α = {alpha}", "within": (0, np.inf)}
+    curves(left, timelines[alpha], "step", "hinge", **style)
 left.set(xlabel="SGD step", ylabel="hinge loss on unseen tasks", ylim=(-0.05, 1.1))
 left.legend(loc="upper right", handlelength=0.8, borderaxespad=0)
 long = waits.melt(var_name="alpha", value_name="steps")

@@ -144,8 +144,8 @@ show(
 #
 # ## The verdict
 #
-# We put every possible query to the memories of several knowledge bases, among them the *affine*
-# maps $s \mapsto as + b$ of a finite field. A query counts as missed if *any* of the tokens that
+# A *cue* is two parts of a stored fact. We put every cue to the memories of several knowledge bases, among them the *affine*
+# maps $s \mapsto as + b$ of a finite field. A cue counts as missed if *any* of the tokens that
 # tie for the top fails to complete a stored fact. As a control we take the square out of the MLP.
 
 # %%
@@ -166,10 +166,10 @@ def without_square(model, pairs):
 
 
 def missed(logits, pairs, facts):
-    query, token = (logits > logits.amax(1, keepdim=True) - 1e-9).cpu().nonzero().T
+    cue, token = (logits > logits.amax(1, keepdim=True) - 1e-9).cpu().nonzero().T
     stored = {frozenset(fact) for fact in facts.tolist()}
-    said = torch.cat([pairs[query], token[:, None]], 1).tolist()
-    return query[[frozenset(fact) not in stored for fact in said]].unique().numel()
+    said = torch.cat([pairs[cue], token[:, None]], 1).tolist()
+    return cue[[frozenset(fact) not in stored for fact in said]].unique().numel()
 
 
 rows = []
@@ -180,7 +180,7 @@ for name, table in bases.items():
         {
             "knowledge base": name,
             "facts": len(facts),
-            "queries": len(pairs),
+            "cues": len(pairs),
             "missed": missed(complete(memories[name], pairs), pairs, facts),
             "missed without the square": missed(
                 without_square(memories[name], pairs), pairs, facts
@@ -194,8 +194,8 @@ ledger.claim(
     "memory.recall",
     "Given any two parts of a stored fact, the constructed MLP gives a valid third.",
     source="Huang et al., Lemma 1",
-    criterion="Every query gets a valid completion.",
-    checks=[at_most("queries missed", tally["missed"].sum(), 0)],
+    criterion="Every cue gets a valid completion.",
+    checks=[at_most("cues missed", tally["missed"].sum(), 0)],
     expected="holds",
     headline=True,
     exact=True,
@@ -207,7 +207,8 @@ ledger.claim(
 # %% [markdown]
 # ## What attention must hand over
 #
-# A real prompt reaches the memory as one *sum* of five tokens, and a sum has no order. Expanding
+# A real prompt reaches the memory as one *sum* of its tokens, and a sum has no order. No neuron
+# reads EoS, which leaves five. Expanding
 # the squares gives the logit of a relation (Eq. 18 of the paper):
 #
 # $$

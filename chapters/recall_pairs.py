@@ -64,7 +64,7 @@ tests = by_profile(profile, smoke=20, laptop=300, paper=2000)  # fresh prompts f
 # ## The setting
 #
 # The attention score of a token is $z^\top W^{KQ} z_{\text{last}}$, where $z$ joins the token's
-# position and its embedding. So far only the block that compares positions could move. Now all of
+# position and its embedding. In the theory only the block that compares positions moves. Here all of
 # $W^{KQ}$ does, and attention may depend on *which* subject or answer it sees. The claim (Huang et
 # al., Figures 2 and 4) is that training still finds the [pairwise pattern](recall_saddle.ipynb).
 #
@@ -290,7 +290,7 @@ ledger.claim(
 # quadratic form, $l(r) = h^\top M_r h$, in any such MLP. We pretrain some memories here and look at
 # $M_r$, on half of the affine maps, where the constructed memory can be perfect. One of them is also
 # shown *non-facts*: two subjects, two answers, or a token with EoS, for which it must give all
-# relations the same probability.
+# relations the same probability. The number after a memory's name is its width, in neurons.
 
 # %%
 tables = knowledge(affine_relations, 8, 28)[:2]  # for a look inside; the claim has 20 runs
@@ -406,8 +406,8 @@ show(
 )
 
 # %% [markdown]
-# With the paper's data even the wide memory stays behind. Width and non-facts together bring it just
-# within reach. With 8 prompts [the whole matrix overfits](recall_samples.ipynb) on any memory.
+# With the paper's data even the wide memory stays behind. Width and non-facts together bring it to about
+# 0.05 below the constructed memory. With 8 prompts [the whole matrix overfits](recall_samples.ipynb) on any memory.
 
 # %%
 score = tuned.pivot(index="seed", columns=["variant", "prompts"], values="relation")

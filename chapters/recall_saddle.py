@@ -184,8 +184,8 @@ def loss_at(*weights):
     return relation_loss(theta, census, temperature).cpu()
 
 
-lean, waste = 0.62 * across, 0.36 * up
-first, second = (1 - waste + lean) / 4, (1 - waste - lean) / 4
+tilt, waste = 0.62 * across, 0.36 * up
+first, second = (1 - waste + tilt) / 4, (1 - waste - tilt) / 4
 side_view = loss_at(first, first, second, second, waste / 2, waste / 2)
 
 subject_gap, answer_gap, zero = 0.36 * across, 0.36 * (2 * up - 1), 0 * up
@@ -195,7 +195,7 @@ top_view = loss_at(*ahead, *behind, zero, zero)
 # %% tags=["hide-input"]
 v1, v2, v3, v4, v5, v6 = attention.unbind(-1)
 views = [
-    (lean, waste, side_view, v1 + v2 - v3 - v4, v5 + v6),
+    (tilt, waste, side_view, v1 + v2 - v3 - v4, v5 + v6),
     (subject_gap, answer_gap, top_view, v1 - v3, v2 - v4),
 ]
 fig, axes = figure(2, height=3.4)
@@ -228,7 +228,7 @@ show(
 # uphill where they differ.
 #
 # Now take the first run through stage 2 yourself. For many steps nothing seems to happen, although
-# the lean in the title grows all the while.
+# the *lean* $v_1 - v_3$, in the title, grows all the while.
 
 # %% tags=["hide-input"]
 fig, (left, right) = figure(2, height=3.1)
@@ -358,9 +358,9 @@ ledger.claim(
 early = steps // 100
 say(
     f"""Neither criterion is met for free. After {early} steps the distance from the saddle is
-    still {(attention[early] - saddle).abs().max():.2f}. And the curvature, {curvature(0.01):.3f}
-    at $T = 0.01$, is only {curvature(0.05) * -8 * 0.05:.0%} of the limiting formula at
-    $T = 0.05$."""
+    still {(attention[early] - saddle).abs().max():.2f}. And the curvature approaches its limit −1/(8T)
+    only as the temperature falls: it is {curvature(0.01) * -8 * 0.01:.0%} of that at $T = 0.01$, but
+    {curvature(0.05) * -8 * 0.05:.0%} at $T = 0.05$."""
 )
 
 # %% [markdown]

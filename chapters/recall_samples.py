@@ -237,9 +237,10 @@ show(
 )
 
 # %% [markdown]
-# The dashed line is the criterion. The model reaches it only when relations are few and the
+# The dashed line is the criterion, 0.95. The model reaches it only when relations are few and the
 # temperature is low. But with few relations a prompt seldom has a rival, and the untrained model
-# (dotted) is most of the way there.
+# (dotted) is most of the way there. With the fewest relations at $T = 0.05$, training on 8 prompts
+# even lowers the accuracy.
 #
 # ## The verdict
 

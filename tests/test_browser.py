@@ -9,13 +9,16 @@ import sys
 import threading
 from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
+from io import BytesIO
 from pathlib import Path
 from types import SimpleNamespace
 from urllib.parse import unquote, urlsplit
 
+import numpy as np
 import pandas as pd
 import pytest
 from bs4 import BeautifulSoup
+from matplotlib.image import imread
 from playwright.sync_api import expect, sync_playwright
 
 from iclbook.lab.cards import anchor
@@ -215,6 +218,21 @@ def test_on_a_phone_the_contents_close_after_a_tap(page, site):
     link = page.locator(".bd-sidebar-secondary").get_by_role("link", name="Exercises")
     link.click()
     expect(link).not_to_be_in_viewport()
+
+
+def test_a_table_that_scrolls_shades_its_cut_edge(page, site):
+    page.set_viewport_size(SIZES["phone"])
+    page.goto(f"{site.url}chapters/recall_pairs.html")
+    frames = page.locator("div:has(> table.dataframe):visible").all()
+    frame = next(one for one in frames if one.evaluate("e => e.scrollWidth > e.clientWidth + 40"))
+
+    def brightness_of_the_right_edge():
+        """The median, so that a shadow under the table alone does not count."""
+        return np.median(imread(BytesIO(frame.screenshot()))[:, -3, :3].mean(-1))
+
+    cut = brightness_of_the_right_edge()
+    frame.evaluate("e => e.scrollLeft = e.scrollWidth")
+    assert cut < brightness_of_the_right_edge() - 0.1
 
 
 def test_solutions_are_printed(page, site):

@@ -24,6 +24,14 @@ def test_lines_keep_their_numbers_and_the_names_of_the_legend():
     assert max(y for _, y in drawn(fig, "band")) == pytest.approx(6.5 + 12.706 / 2, abs=1e-3)
 
 
+def test_a_band_is_cut_to_the_values_that_are_possible():
+    fig, ax = figure()
+    curves(
+        ax, pd.DataFrame({"n": [1, 1, 2, 2], "error": [0, 0.2] * 2}), "n", "error", within=(0, 1)
+    )
+    assert {y for _, y in drawn(fig, "band")} == {0, 1}
+
+
 def test_a_line_across_a_panel_has_one_coordinate():
     fig, ax = figure()
     ax.axhline(0.25)

@@ -2,6 +2,8 @@
 
 import base64
 import io
+import math
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import pandas as pd
@@ -25,6 +27,7 @@ COLORS = {
     "theory": "#222222",
     "chance": "#888888",
 }
+_ANYWHERE = (-math.inf, math.inf)
 
 
 def figure(columns: int = 1, *, rows: int = 1, height: float = 3.2, **options: Any) -> Any:
@@ -46,18 +49,29 @@ def figure(columns: int = 1, *, rows: int = 1, height: float = 3.2, **options: A
     return plt.subplots(rows, columns, figsize=size, layout="constrained", **options)
 
 
-def _band(values: pd.Series) -> tuple[float, float]:
+def _band(values: pd.Series, within: tuple[float, float] = _ANYWHERE) -> tuple[float, float]:
     if len(values) < 2:
         return values.mean(), values.mean()
-    estimate = mean_interval(values)
+    estimate = mean_interval(values, within=within)
     return estimate.low, estimate.high
 
 
-def curves(axes: "Axes", data: pd.DataFrame, x: str, y: str, **options: Any) -> None:
-    """seaborn's `lineplot` of one row per run, with the same 95% interval that claims use."""
+def curves(
+    axes: "Axes",
+    data: pd.DataFrame,
+    x: str,
+    y: str,
+    *,
+    within: tuple[float, float] = _ANYWHERE,
+    **options: Any,
+) -> None:
+    """seaborn's `lineplot` of one row per run, with the same 95% interval that claims use.
+
+    The band is cut to `within`, the values that `y` can take.
+    """
     import seaborn as sns
 
-    sns.lineplot(data, x=x, y=y, errorbar=_band, ax=axes, **options)
+    sns.lineplot(data, x=x, y=y, errorbar=partial(_band, within=within), ax=axes, **options)
 
 
 def points(axes: "Axes", data: pd.DataFrame, x: str, y: str, **options: Any) -> None:
