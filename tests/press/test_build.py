@@ -54,6 +54,21 @@ def test_two_builds_at_once_make_one_sound_book(book):
     assert book.runs() == ["one"]
 
 
+def test_a_build_keeps_edits_to_the_notebooks_that_it_rewrites(book):
+    book.add("one", CLAIM)
+    finish(book.start(*BUILD))
+    generated = [Path("book/chapters/one.ipynb"), Path("_build/html/notebooks/one.ipynb")]
+    edited = {path.read_text().replace("Under 0.1.", "My own idea.") for path in generated}
+    for path in generated:
+        path.write_text(path.read_text().replace("Under 0.1.", "My own idea."))
+    assert finish(book.start(*BUILD)).count("Your edited version is now") == 2
+    assert {path.read_text() for path in Path("_build/edited").iterdir()} == edited
+    assert not any("My own idea." in path.read_text() for path in generated)
+
+    book.add("one", CLAIM.replace("Under 0.1.", "Below 0.1."))
+    assert "Your edited version" not in finish(book.start(*BUILD))
+
+
 def test_a_killed_build_keeps_its_finished_chapters_and_leaves_no_kernel(book):
     book.add("quick")
     book.add("slow", "import os, time\nwhile not os.path.exists('go'): time.sleep(0.1)")

@@ -15,7 +15,7 @@ _COLORS = {
     "not-run": "#5c5c5c",
 }
 _OUTCOMES = {True: "met", False: "not met", None: "undecided"}
-_NOTE_LABELS = {
+NOTE_LABELS = {
     "partly": "Restriction",
     "inconclusive": "Why this decides nothing",
     "not-run": "What is missing",
@@ -59,7 +59,7 @@ def _describe(check: Check) -> str:
 def _notes(record: dict[str, Any]) -> list[str]:
     notes = []
     if record["note"]:
-        notes.append(f"{_NOTE_LABELS[record['verdict']]}: {record['note']}")
+        notes.append(f"{NOTE_LABELS[record['verdict']]}: {record['note']}")
     if record["erratum"]:
         notes.append(f"Likely erratum: {record['erratum']}")
     if record["verdict"] == "not-run":

@@ -13,10 +13,10 @@ from sphinx.util import logging
 from sphinx.util.docutils import SphinxDirective, SphinxRole
 
 from iclbook.press import ledger, notebooks, scoreboard
-from iclbook.press.cache import write_notebook
 from iclbook.press.carried import write_figures
 from iclbook.press.chapters import chapter_files, load_chapters
 from iclbook.press.errors import exit_on_error
+from iclbook.press.generated import write_generated
 from iclbook.press.layout import Layout
 from iclbook.press.manual import copy_manual, plain_docstring
 from iclbook.press.pages import steered_figures, to_page
@@ -60,13 +60,14 @@ def _prepare(app: Sphinx, config: Config) -> None:
         ledger.write(layout.out / "claims.json", ledger.collect(executed.values()))
         repository = find_repository(layout.root)
         copy_manual(layout.root / "docs", Path(app.srcdir, "manual"))
+        edits = layout.out / "edited"
         for plan in plans:
             name, chapter = plan.chapter.name, plan.chapter
             page = to_page(plan, executed[name])
-            write_notebook(Path(app.srcdir, "chapters", f"{name}.ipynb"), page)
+            write_generated(Path(app.srcdir, "chapters", f"{name}.ipynb"), page, edits)
             write_figures(Path(app.outdir, "figures", name), executed[name])
             download = notebooks.standalone(chapter, repository)
-            write_notebook(Path(app.outdir, "notebooks", f"{name}.ipynb"), download)
+            write_generated(Path(app.outdir, "notebooks", f"{name}.ipynb"), download, edits)
         config.iclbook_buttons = {
             f"chapters/{name}": notebooks.buttons(name, repository) for name in executed
         }

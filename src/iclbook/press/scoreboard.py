@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from html import escape
 
-from iclbook.lab.cards import SETTING_NAMES, anchor, badge, describe_estimate
+from iclbook.lab.cards import NOTE_LABELS, SETTING_NAMES, anchor, badge, describe_estimate
 from iclbook.press import ledger
 from iclbook.press.ledger import Claim
 
@@ -36,7 +36,11 @@ def _findings(claim: Claim) -> str:
         for name, value, interval in ledger.measurements(claim)
     )
     criterion, note = escape(claim["criterion"]), escape(claim["note"] or "")
-    lines = {"Criterion": criterion, "Measured": values, "Note": note}
+    lines = {
+        "Criterion": criterion,
+        "Measured": values,
+        NOTE_LABELS.get(claim["verdict"], "Note"): note,
+    }
     return "".join(f"<br>{label}: {html}" for label, html in lines.items() if html)
 
 
