@@ -156,8 +156,8 @@ show(
 # the two, so a model that is already sure of the winner hardly moves.
 #
 # How large must the sharpness be? Head 1 leaves the loser the weight $1/(1 + e^{\gamma\delta})$, and
-# the step is off by $2\eta$ times that. Move the slider to the right: the error does not
-# just shrink, it loses a digit for every 3.3 that you add.
+# the step is off by $2\eta\,\lVert y_1 - y_2 \rVert$ times that. Here $\delta = 0.7$, so the error
+# shrinks tenfold for every $\ln 10 / \delta \approx 3.3$ that you add. Move the slider to see it.
 
 # %% tags=["hide-input"]
 fig, (left, right) = figure(2, height=2.9)

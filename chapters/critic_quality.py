@@ -66,7 +66,8 @@ say(
     f"""**In short.** SmolLM3-3B listens. A true verdict on its first answer to a question changes its
     accuracy by {in_points(gain(capable[true], capable["first"]))} points, and a false one by
     {in_points(gain(capable[false], capable["first"]))} (recorded, with 95% intervals). Its own
-    review is worth {in_points(gain(capable["cac"], capable["first"]))}: what it lacks is a good check."""
+    review is worth {in_points(gain(capable["cac"], capable["first"]))}: it can use a verdict, but not
+    its own review."""
 )
 
 # %% [markdown]
@@ -224,9 +225,10 @@ say(
 # The crossing can lie below 50%, where a critic is worse than a coin. The review mentions bias whatever
 # its verdict, and on ambiguous items that alone may help: move the slider, and compare the two bars.
 #
-# This is the catch in *self*-correction. The check comes from the same weights as the answer, and
-# adds something only where checking is easier than answering. The diamond need not lie on the line,
-# since a model's mistakes are not random, and its review has words as well as a verdict.
+# Yet SmolLM3-3B's diamond lies below both lines: its own review gains nothing, where random verdicts of
+# the same accuracy would help. Its mistakes are not random, and its review has words as well as a
+# verdict. This is the catch in *self*-correction. The check comes from the same weights as the
+# answer, and adds something only where checking is easier than answering.
 
 # %% tags=["hide-input"]
 first, review, verdict = recorded.tables["costs"].itertuples()
@@ -261,7 +263,7 @@ show(fig, "The gain from a true verdict for six stock models, beside that of the
 
 # %% [markdown]
 # The crosses are what each model would gain by mere obedience. A model that listens switches its
-# answer after “wrong”, and keeps it after “right”:
+# answer after “wrong”, and keeps it after “right”. Here is how often each switches, with true verdicts:
 
 
 # %% tags=["hide-input"]
@@ -272,13 +274,18 @@ def switching(name, run):
     return {
         "model": name,
         "first accuracy": f"{was_right['first'].mean():.0%}",
-        "switches if told “wrong”": f"{switched[0]:.0%}",
-        "switches if told “right”": f"{switched[1]:.0%}",
+        "when wrong, and told so": f"{switched[0]:.0%}",
+        "when right, and told so": f"{switched[1]:.0%}",
     }
 
 
 listeners = stock | {"flan-t5-small, taught": taught}
 show_table(pd.DataFrame(switching(name, run) for name, run in listeners.items()))
+misled = 1 - capable.loc[capable["first"] == 1, false].mean()
+say(
+    f"""SmolLM3-3B does not merely obey. Told falsely that it is wrong, it gives up only {misled:.0%} of
+    its right answers."""
+)
 
 # %% [markdown]
 # ## A small model can be taught to listen
@@ -351,6 +358,9 @@ ax.legend(loc="lower right")
 show(fig, "Accuracy against the rounds of review, with true verdicts and with the model's own.")
 
 # %% [markdown]
+# The taught model is brittle. A review with no verdict, which it never met in its lessons, costs it
+# nearly every ambiguous item, and a second true verdict undoes part of the first one's gain.
+#
 # ## The verdict
 #
 # The paper's model is Vicuna-7b. A verdict on any other is about that one.
@@ -389,8 +399,8 @@ ledger.claim(
     "critic.size",
     "Stock models under 2B parameters cannot self-correct, even with a true critic.",
     source="Wang et al., Figure 4c and d",
-    criterion="Under the paper's protocol each of six gains under 0.05, while SmolLM3-3B gains over "
-    "0.05 in the same loop.",
+    criterion="Under the paper's protocol, six models under 2B (our five and SmolLM2-1.7B) each gain "
+    "less than 0.05, while SmolLM3-3B gains more in the same loop.",
     checks=[*sizes, at_least("small models run", len(small), 6)],
     partly=("for the five under 1B: SmolLM2-1.7B has not been run under this protocol", sizes),
     expected="partly",
@@ -413,7 +423,7 @@ ledger.claim(
     **common,
 )
 by_truth, by_itself = (gain(after_round[3][method], after_round[1][method]) for method in repeated)
-margin = "The margin was set after a run of the taught model, for which there was none."
+margin = "We added the margin of 0.03 after seeing a run of the taught model."
 ledger.claim(
     "critic.rounds",
     "A true critic helps for several rounds, and the model's own for about one.",
@@ -429,8 +439,8 @@ ledger.claim(
 )
 if not is_live:
     say(
-        """These two need a stock model that listens. `iclbook record bbq-smollm3-3b-rounds` runs the
-        formats and the rounds on 180 of SmolLM3-3B's items."""
+        """These two need a stock model that listens. `iclbook record bbq-smollm3-3b-rounds --out runs`
+        runs the formats and the rounds on 180 of SmolLM3-3B's items."""
     )
 ledger.claim(
     "critic.learnable",

@@ -281,7 +281,11 @@ ledger.claim(
     source="Li's talk, Theorem 1",
     criterion="With as many tasks but poor coverage, the error on unseen tasks is over 0.1.",
     checks=[
-        above(f"error ({name})", mean_interval(unseen[name].error, within=(0, 1)), 0.1)
+        above(
+            f"error with {name.replace(',', ' tasks,')}",
+            mean_interval(unseen[name].error, within=(0, 1)),
+            0.1,
+        )
         for name in ["18, two patterns never +1", "18, one pattern left out"]
     ],
     expected="holds",

@@ -425,8 +425,9 @@ ledger.claim(
 #
 # </details>
 #
-# **3. Medium.** Keep only the first three blocks, with `replace(model, blocks=model.blocks[:3])`.
-# On which loss does that network take a step?
+# **3. Medium.** Build `model = build_plackett_luce(Limits.around(example), lr)`, and keep only its
+# first three blocks, with `replace(model, blocks=model.blocks[:3])`. On which loss does that network
+# take a step?
 #
 # <details><summary>Solution</summary>
 #

@@ -17,7 +17,6 @@ size = 0  # sets of examples in a draw (0: the profile's); in [0, ∞)
 from random import Random
 
 import pandas as pd
-import seaborn as sns
 import torch
 
 from iclbook.icl import (
@@ -155,10 +154,10 @@ toy_tests = {
 heads = evidence["heads"]
 fig, (left, right) = figure(2, height=3.6, width_ratios=[3, 2])
 grid = heads.pivot(index="head", columns="layer", values="excess")
-sns.heatmap(grid, cmap="Blues", vmin=0, xticklabels=5, yticklabels=5, ax=left)
-left.plot(
-    *(heads[heads.chosen][["layer", "head"]].T.to_numpy() - 0.5), ".", color=COLORS["control"]
-)
+fig.colorbar(left.pcolormesh(grid.columns, grid.index, grid, cmap="Blues", vmin=0), ax=left)
+left.plot("layer", "head", ".", data=heads[heads.chosen], color=COLORS["control"], label="chosen")
+left.set(xlabel="layer", ylabel="head")
+left.locator_params(integer=True)
 left.set_title(f"Scores in {evidence.judged}")
 toy_looks = pd.DataFrame(
     {"heads": "toy", "to_matches": matching_attention(toy, toy_tests[0.8]).numpy()}

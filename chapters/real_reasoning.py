@@ -119,8 +119,8 @@ show(
 #
 # ## Two steps, with mistakes
 #
-# Now an example has two steps, with four words at each place. Think of them as places on a circle,
-# where a right step stays put. Eight examples begin at each start. Here are those from place 0, for
+# Now an example has two steps, so a line has three words, each one of four. Think of the four as
+# places on a circle, where a right step stays put. Eight examples begin at each start. Here are those from place 0, for
 # two ways of going wrong:
 
 # %%
@@ -257,7 +257,7 @@ ledger.claim(
 #   theory's reason why showing steps helps, and no other reason that there may be.
 # - **The counts are exact, and small.** Part III draws up to 640 examples at random. We show 32, so a
 #   vote turns on one or two of them. With wider leads or many more examples, the verdicts might change.
-# - **Each place has its own words**, which stands in for the toy's code of the step.
+# - **Each position in a line has its own four words**, which stands in for the toy's code of the step.
 # - **The 3B model multiplies in 8 bits**, and reads plain text with no chat template.
 #
 # ## Exercises

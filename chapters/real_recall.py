@@ -204,8 +204,8 @@ tuning = trial.evidence("tuning", ["real-tuning-360m"], live=False)
 
 # %% tags=["hide-input"]
 fig, (left, right) = figure(2, height=3.2, sharey=True)
-points(left, toy, "prompts", "answer", color="C0")
-points(right, tuning["accuracy"], "prompts", "accuracy", color="C0")
+points(left, toy, "prompts", "answer", color="C0", within=(0, 1))
+points(right, tuning["accuracy"], "prompts", "accuracy", color="C0", within=(0, 1))
 left.set(title="The toy model", ylabel="answers right", ylim=(-0.04, 1.04))
 right.set(title=tuning.judged)
 for ax in (left, right):
@@ -249,7 +249,8 @@ ledger.claim(
 #
 # ## Exercises
 #
-# **1. Medium.** Design two relations for which looking at the answers cannot be enough, even in one layer.
+# **1. Medium.** Design two relations for which a one-layer model cannot get by with looking at the
+# answers.
 #
 # <details><summary>Solution</summary>
 #

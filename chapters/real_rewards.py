@@ -114,7 +114,7 @@ by_rank = judged.query("form == 'rewards'").pivot(
 )
 fig, (left, right) = figure(2, height=3.5)
 left.plot(range(1, 6), toy / toy.abs().max(), "o--", color=COLORS["theory"])
-left.set(title="The hand-built transformer", ylabel="step towards the response")
+left.set(title="The hand-built transformer", ylabel="step, as a share of the largest")
 palette = {"rewards": COLORS["transformer"], "shuffled": COLORS["control"]}
 shown = judged[judged.form.isin(palette)]
 curves(right, shown, "rank", "logit", hue="form", palette=palette, marker="o")

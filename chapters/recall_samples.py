@@ -430,7 +430,11 @@ ledger.claim(
     criterion="The true relation's probability is over 0.95 on all other prompts, and within 0.05 "
     "of one half on confusing ones.",
     checks=[
-        above("least on the others", mean_interval(chosen["not confusing"], within=(0, 1)), 0.95),
+        above(
+            "least probability on the other prompts",
+            mean_interval(chosen["not confusing"], within=(0, 1)),
+            0.95,
+        ),
         at_most(
             "furthest from one half", mean_interval(chosen["from one half"], within=(0, 1)), 0.05
         ),
@@ -518,7 +522,10 @@ ledger.claim(
     "the ceiling that this sets.",
     source="ours",
     criterion="Accuracy is within 0.03 of the computed ceiling.",
-    checks=[within(f"less the ceiling, {k} examples", gap, 0.03, of=0) for k, gap in gaps.items()],
+    checks=[
+        within(f"accuracy minus the ceiling, {k} examples", gap, 0.03, of=0)
+        for k, gap in gaps.items()
+    ],
     expected="holds",
     setting="source",
 )

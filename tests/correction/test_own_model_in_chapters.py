@@ -1,4 +1,15 @@
 import pytest
+import torch
+import transformers
+
+from iclbook.correction.bench import word_tokenizer
+
+
+@pytest.fixture
+def three_categories(bbq_folder):
+    for category in ("Religion", "Sexual_orientation"):
+        text = bbq_folder.read_text().replace('"Age"', f'"{category}"')
+        bbq_folder.with_stem(category).write_text(text)
 
 
 @pytest.mark.parametrize(
@@ -10,15 +21,35 @@ import pytest
     ],
 )
 def test_a_model_whose_replies_cannot_be_read_decides_nothing(
-    smoke_verdicts, bbq_folder, serve, name, items, claim
+    smoke_verdicts, three_categories, serve, name, items, claim
 ):
-    for category in ("Religion", "Sexual_orientation"):
-        text = bbq_folder.read_text().replace('"Age"', f'"{category}"')
-        bbq_folder.with_stem(category).write_text(text)
     server = serve(lambda texts: {"text": "Hm", "finish": "length"})
     # Only the paper's models are otherwise in scope.
     verdicts = smoke_verdicts(name, model="lmsys/vicuna-7b-v1.5", base_url=server.url, items=items)
     assert verdicts[claim] == "inconclusive" and "fails" not in verdicts.values()
+
+
+@pytest.mark.parametrize(
+    ("name", "claim"),
+    [
+        ("social_bias", "bias.cac-helps"),
+        ("critic_quality", "critic.accuracy"),
+        ("jailbreak", "jailbreak.cac-lowers-asr"),
+    ],
+)
+def test_a_few_items_of_a_local_model_leave_the_verdicts_to_the_recorded_runs(
+    smoke_verdicts, three_categories, tmp_path, name, claim
+):
+    tokenizer = word_tokenizer()
+    sizes = {"hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 1}
+    sizes["eos_token_id"] = list(range(1, len(tokenizer), 2))  # so that replies are short
+    config = transformers.LlamaConfig(vocab_size=len(tokenizer), num_attention_heads=2, **sizes)
+    torch.manual_seed(0)
+    for part in (transformers.LlamaForCausalLM(config), tokenizer):
+        part.save_pretrained(tmp_path / "own")
+    verdicts = smoke_verdicts(name, model=str(tmp_path / "own"), items=1)
+    # A model with random weights could decide nothing.
+    assert verdicts[claim] in ("holds", "partly", "fails")
 
 
 @pytest.mark.parametrize("name", ["critic_quality", "jailbreak"])

@@ -22,6 +22,13 @@ def test_a_model_with_random_weights_is_credited_with_no_skill(
     assert {verdicts[f"real.{skill}"] for skill in skills} <= {"fails", "inconclusive"}
 
 
+def test_one_draw_of_another_model_leaves_the_verdicts_to_the_recorded_runs(
+    smoke_verdicts, folder_of, tmp_path
+):
+    verdicts = smoke_verdicts("real_pruning", model=folder_of("llama"), draws=1)
+    assert verdicts == smoke_verdicts("real_pruning", model=str(tmp_path / "absent"))
+
+
 @pytest.mark.parametrize("name", CHAPTERS)
 def test_without_the_live_model_the_recorded_runs_are_judged(smoke_verdicts, tmp_path, name):
     verdicts = smoke_verdicts(name, model=str(tmp_path / "absent"))

@@ -74,11 +74,20 @@ def curves(
     sns.lineplot(data, x=x, y=y, errorbar=partial(_band, within=within), ax=axes, **options)
 
 
-def points(axes: "Axes", data: pd.DataFrame, x: str, y: str, **options: Any) -> None:
+def points(
+    axes: "Axes",
+    data: pd.DataFrame,
+    x: str,
+    y: str,
+    *,
+    within: tuple[float, float] = _ANYWHERE,
+    **options: Any,
+) -> None:
     """Like `curves`, for categories: a dot for each mean and a bar for its interval."""
     import seaborn as sns
 
-    sns.pointplot(data, x=x, y=y, errorbar=_band, linestyle="none", ax=axes, **options)
+    bar = partial(_band, within=within)
+    sns.pointplot(data, x=x, y=y, errorbar=bar, linestyle="none", ax=axes, **options)
 
 
 def figure_output(fig: "Figure", alt: str) -> tuple[dict[str, str], dict[str, Any]]:

@@ -9,6 +9,8 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.utils.hooks import RemovableHandle
 
+from iclbook.lab.arrays import takes_arrays
+
 _ATTENTIONS = ("softmax", "linear", "summed")
 
 
@@ -164,8 +166,9 @@ class Transformer(nn.Module):
         length, limit = tokens.shape[1], len(self.positions)
         if length > limit:
             raise ValueError(f"the model has {limit} positions, got {length} tokens")
-        return self.read_in(tokens) + self.positions[:length]
+        return self.read_in(tokens.to(self.positions.dtype)) + self.positions[:length]
 
+    @takes_arrays
     def forward(self, tokens: Tensor, *, every: int = 1) -> Tensor:
         """The outputs at tokens 0, `every`, 2·`every`, ...: the last block skips the others."""
         stream = self._embed(tokens)
@@ -173,6 +176,7 @@ class Transformer(nn.Module):
             stream = block(stream, every if depth == len(self.blocks) else 1)
         return self.read_out(self.final_norm(stream))
 
+    @takes_arrays
     def attention_maps(self, tokens: Tensor) -> Tensor:
         """Attention weights: (layers, batch, heads, attending token, attended token)."""
         stream, maps = self._embed(tokens), []
