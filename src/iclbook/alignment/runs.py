@@ -59,13 +59,22 @@ _INSPECTED_SEEDS = tuple(range(20, 36))
 KEPT_WEIGHTS = {
     "source-written": {10: "full.safetensors"},
     "source-released": {10: "full.safetensors"},
+    "written-ablations": {0: "full.safetensors"},
     "written-2-layers": {seed: kept_file("full", seed) for seed in _INSPECTED_SEEDS},
+}
+
+# What a processor can afford of `source-written`: its variants, with a small control.
+_AFFORDABLE = ablation_variants(source_setup("written"), depths=(5, 10)) | {
+    "no rewards": Setup(layers=2, steps=1500, batch=32, sees_rewards=False)
 }
 
 _ONE_TOKEN = Setup(recipe="released", steps=800)
 _THREE_TOKENS = replace(_ONE_TOKEN, tokens_per_example=3)
 _DEPTHS = (1, 2, 8)
 _STEP_SIZES = (1e-3, 2.5e-3, 6e-3)
+_three_layers = partial(
+    Experiment, variants={"full": replace(_THREE_TOKENS, steps=1600)}, noises=NOISES
+)
 
 RUNS = {
     "source-written": _source_ablations(source_setup("written"), NOISES),
@@ -77,12 +86,12 @@ RUNS = {
     "written-20-layers": Experiment(
         variants={"full": source_setup("written")}, seeds=(0,), noises=NOISES, test_sets=5
     ),
+    "written-ablations": Experiment(variants=_AFFORDABLE, seeds=(0,), test_sets=10),
     "written-2-layers": Experiment(
         variants={"full": Setup(layers=2, steps=400, lr=5e-3)}, seeds=_INSPECTED_SEEDS
     ),
-    "released-3-layers": Experiment(
-        variants={"full": replace(_THREE_TOKENS, steps=1600)}, seeds=tuple(range(10)), noises=NOISES
-    ),
+    "released-3-layers": _three_layers(seeds=tuple(range(10))),
+    "released-3-layers-fresh": _three_layers(seeds=tuple(range(40, 60))),
     "ablations-one-token": Experiment(
         variants=ablation_variants(_ONE_TOKEN, depths=_DEPTHS), step_sizes=_STEP_SIZES
     ),
