@@ -4,13 +4,13 @@
 # The construction for the Plackett-Luce loss uses many layers, softmax attention, three heads and
 # feed-forward layers. Wang et al. take each of these away from a trained model, see it fail, and
 # conclude that practice needs what the proof needs. Such an *ablation* is only as good as what it
-# holds fixed, so here we change one thing at a time, and then put the other changes back.
+# holds fixed, so we change one thing at a time, first in small models and then at the paper's size.
 
 # %% tags=["parameters"]
 profile = "laptop"
 seed = 0
 device = "auto"
-layers = 1  # of the stripped-down model that is trained live; in [1, ∞)
+layers = 1  # of the stripped-down model; in [1, ∞)
 attention = "linear"  # its attention; in {linear, summed, softmax}
 lr = 0.005  # its largest step size; in (0, ∞)
 runs = 0  # independent runs (0: the profile's); in [2, ∞) or 0
@@ -30,7 +30,9 @@ from iclbook.alignment import (
     gradient_descent,
     held_out_tasks,
     prediction_errors,
+    ranking_losses,
     run_experiment,
+    simple_baselines,
     source_setup,
 )
 from iclbook.lab import (
@@ -252,13 +254,12 @@ show(
 #
 # ## The verdict
 #
-# We turn the paper's four findings into numbers, and ask for them in both layouts.
+# We turn the paper's four findings into numbers, and ask our small models for them in both layouts.
 
 
 # %%
-def criteria(layout):
-    """The checks of the four findings."""
-    error, gain = errors[layout], blind_loss - losses[layout]
+def criteria(error, gain, shallowest, deepest):
+    """The checks of the four findings, from tables with a column for each variant."""
 
     def ratio(first, second):
         return ratio_interval(error[first], error[second])
@@ -267,7 +268,7 @@ def criteria(layout):
         return mean_interval(gain[variant] / gain["full"])
 
     return {
-        "depth": [at_least("shallowest / deepest", ratio(by_depth[0], by_depth[-1]), 1.5)],
+        "depth": [at_least("shallowest / deepest", ratio(shallowest, deepest), 1.5)],
         "softmax": [below("share of the gain, linear", share("linear"), 0.5)],
         "heads": [
             at_least("1 head / 3 heads", ratio("1 head", "full"), 1.5),
@@ -278,11 +279,13 @@ def criteria(layout):
     }
 
 
-shared = {"evidence": evidence, "setting": setting}
 new_gain = (
     "We first measured gains in 1 − cosine, and changed the measure with the results in view."
 )
-found = {layout: criteria(layout) for layout in layouts}
+found = {
+    layout: criteria(errors[layout], blind_loss - losses[layout], by_depth[0], by_depth[-1])
+    for layout in layouts
+}
 ledger.claim(
     "ablation.confounds",
     "The paper's four gaps remain when mask, width and token layout are held equal.",
@@ -369,42 +372,128 @@ show_table(
 )
 
 # %% [markdown]
-# ## Further checks
+# ## At the paper's size
 #
-# Last, the paper's four findings one by one, in its own layout of three tokens. These verdicts are
-# about our small, aided models, and cannot say what its large ones do under its training. Three
-# findings fail here for the reason that we began with: one weighted sum does this task, and each of
-# these variants can compute one. Depth is undecided, because a single layer leaves the plateau
-# under some seeds, and hardly under others.
+# Small models with aids show what an architecture *can* learn. The paper's four findings are about
+# what its own model did learn, so we judge them on that: 20 layers of width 96, 1,500 steps of plain
+# Adam at $10^{-4}$ on batches of 256, and no aids. We take the experiment as the paper describes it,
+# which is the [written recipe](trained_alignment.ipynb), and again change one thing at a time.
 
 # %%
-rescoped = (
-    "We first left this undecided for its scale, and gave it a verdict with the results in view."
+if profile == "paper":
+    full = source_setup("written")
+    variants = ablation_variants(full, depths=(5, 10))
+    variants["no rewards"] = replace(full, sees_rewards=False)
+    large = run_experiment(Experiment(variants=variants, seeds=seeds, test_sets=10), device=device)
+else:
+    large = load_recording("written-ablations").tables
+
+tested = large["errors"].query("shots == 15")
+untrained = []
+for labels in tested[["seed", "test_set"]].drop_duplicates().to_dict("records"):
+    tasks = held_out_tasks("written", labels["test_set"])
+    mean = simple_baselines(tasks, [15])["mean response"]
+    for name, guess in {"mean response": mean, "the target": tasks.targets[:, None]}.items():
+        row = labels | {
+            "variant": name,
+            "ranking": ranking_losses("written", guess, tasks, [15]).item(),
+        }
+        untrained.append(prediction_errors(guess, tasks, [15]).assign(**row))
+tested = pd.concat([tested, *untrained], ignore_index=True)
+
+# With a single training seed, only the test sets are left to vary.
+unit = "seed" if tested["seed"].nunique() > 1 else "test_set"
+large_error, large_loss = (
+    tested.pivot_table(measure, unit, "variant") for measure in ("cosine", "ranking")
 )
+best_blind = large_loss[["no rewards", "mean response"]].mean().idxmin()
+large_gain = large_loss.rsub(large_loss[best_blind], axis="index")
+shares = large_gain.div(large_gain["full"], axis="index")
+at_size = criteria(large_error, large_gain, "depth 5", "full")
+
+# %% tags=["hide-input"]
+order = ["full", "depth 10", "depth 5", "6 heads", "1 head", "no feed-forward", "linear"]
+colors = dict.fromkeys(order, COLORS["transformer"])
+colors |= dict.fromkeys(["no rewards", "mean response"], COLORS["control"])
+fig, axes = figure(2, height=3.8, sharey=True)
+for ax, table in zip(axes, [large_error, shares], strict=True):
+    style = {"order": list(colors), "hue": "variant", "palette": colors}
+    points(
+        ax, table[list(colors)].melt(var_name="variant"), "value", "variant", markersize=4, **style
+    )
+axes[0].set(xlabel="error after 15 examples", ylabel="", xlim=(0, None))
+axes[1].axvline(0.5, color=COLORS["theory"], ls="--", lw=1)
+axes[1].set(xlabel="share of the full model's gain")
+show(
+    fig,
+    "Seven variants at the paper's size all have an error under 0.04, and the shallowest has the "
+    "lowest. In ranking loss, only the one without feed-forward layers keeps under half of the full "
+    "model's gain.",
+)
+
+# %% tags=["hide-input"]
+squared = tested.groupby("variant")["squared"].mean()[order]
+training = large["losses"].pivot_table("loss", "step", "variant")
+lag = training["no feed-forward"] - training["full"]
+halfway, end = lag.index[len(lag) // 2 - 1], lag.index[-1]
+say(
+    f"""Bars are 95% intervals over {len(shares)} {"training seeds" if unit == "seed" else "test sets, for one training seed"}.
+    Gains count from the better of the two orange controls, which ignore the rewards, and the dashed
+    line is our criterion of one half. In the paper's own measure, the squared error, the seven variants
+    lie between {squared.min():.3f} and {squared.max():.3f}.
+
+    The ranking loss is {large_loss["full"].mean():.2f} for the full model, {large_loss[best_blind].mean():.2f} for
+    that control, and {large_loss["the target"].mean():.2f} for the target itself. Without feed-forward layers the training
+    loss is {lag[halfway]:.2f} above the full model's at step {halfway}, and {lag[end]:.2f} at step {end}."""
+)
+
+# %% [markdown]
+# No variant collapses. Chance is 1 on the left, and every model has a small error, well below that
+# of the controls. One head does as well as three, and linear attention is only a little worse. The
+# cause is the one that we began with: [a weighted average](aligner_inside.ipynb) does this task,
+# and each variant can compute one.
+#
+# The two panels disagree about the rest. Five layers have a *lower* error than twenty, and so does
+# the model without feed-forward layers, yet both rank worse. There is no contradiction. This loss does
+# not ask for the target, which ranks worse than the controls do, and it depends on the prediction's
+# length, which the cosine ignores.
+#
+# By our criterion, then, the paper is right about feed-forward layers, and narrowly. Without them
+# the model learns the ranking slowly, and is still catching up when the paper's training ends. But
+# it does find the target's direction.
+#
+# ## Further checks
+#
+# These are the paper's four findings one by one, on the large models.
+
+# %%
+shared = {"evidence": evidence, "setting": "source"}
+resized = "We first judged this on our small models, and knew their results when we ran these."
+if unit == "test_set":
+    resized += " Each variant was trained once, so the intervals cover the test tasks alone."
+regained = f"{resized} {new_gain}"
+if profile != "paper":
+    regained += " The trained control that sees no rewards is a small model."
 ledger.claim(
     "ablation.depth",
     "Shallow transformers are much worse.",
     source="Wang et al., Figure 1c",
     criterion="The shallowest model has at least 1.5 times the error of the deepest.",
-    checks=found["three tokens"]["depth"],
-    expected="inconclusive",
-    disclosure=rescoped,
+    checks=at_size["depth"],
+    expected="fails",
+    disclosure=resized,
     erratum="In the released code, the configuration named for 5 layers has 10.",
     **shared,
 )
-second = ratio_interval(three[by_depth[1]], three[by_depth[-1]])
-say(f"For the second shallowest model, “{by_depth[1]}”, the ratio is {second:.2f}.")
-
-# %%
 ledger.claim(
     "ablation.softmax",
     "Linear attention can hardly solve the task.",
     source="Wang et al., Figure 1d",
     criterion="Linear attention gains under half of what softmax attention gains, in ranking "
     "loss, over the best predictor that ignores rewards.",
-    checks=found["three tokens"]["softmax"],
+    checks=at_size["softmax"],
     expected="fails",
-    disclosure=f"{rescoped} {new_gain}",
+    disclosure=regained,
     **shared,
 )
 ledger.claim(
@@ -412,29 +501,31 @@ ledger.claim(
     "One head struggles, and more than three add nothing.",
     source="Wang et al., Figure 1e",
     criterion="One head has at least 1.5 times the error of three; six are within 1.2 times of three.",
-    checks=found["three tokens"]["heads"],
+    checks=at_size["heads"],
     expected="fails",
-    disclosure=rescoped,
+    disclosure=resized,
     **shared,
 )
 ledger.claim(
     "ablation.ffn",
-    "Without feed-forward layers the task is not learned.",
+    "Without feed-forward layers, most of the ranking is not learned in the paper's training.",
     source="Wang et al., Figure 1f",
     criterion="Without them the model gains under half of the full model's gain, measured likewise.",
-    checks=found["three tokens"]["ffn"],
-    expected="fails",
-    disclosure=f"{rescoped} {new_gain}",
+    checks=at_size["ffn"],
+    expected="holds",
+    disclosure=f"{regained} The statement said “the task is not learned”, and we narrowed it to what "
+    "the criterion tests after seeing this model's low error.",
     **shared,
 )
 
 # %% [markdown]
 # ## What differs from the source
 #
-# - **Scale and training.** The paper trains 20 layers of width 96 for 3,000 steps on batches of
-#   256, with plain Adam at $10^{-4}$. We train small models on far fewer tasks, with aids. We thus
-#   ask what an architecture *can* learn, and the paper what it did learn under one schedule. The
-#   `paper` profile runs the grid at the source's size. It needs a GPU, and we have not run it.
+# - **The recipe at the paper's size.** Our large models follow the paper's text, with one training
+#   seed. The authors' saved results come from their code, which has the other recipe, three tokens to an
+#   example and 3,000 steps. We have run that recipe only on small models with aids, so we cannot say
+#   whether its large models fail as the paper shows. The `paper` profile runs both recipes at full
+#   size under five seeds. It needs a GPU, and we have not run it.
 # - **Our linear attention averages** over the visible tokens, where the released one sums.
 # - **Our variants without a mask change nothing else.** The released ones are separate models with
 #   PyTorch's default initialisation, and the one without feed-forward layers also normalises its

@@ -65,15 +65,18 @@ descent_steps = by_profile(profile, smoke=3, laptop=100, paper=400)
 # %% [markdown]
 # ## The setting
 #
-# We open the small model of [the race](trained_alignment.ipynb): 2 layers of 3 heads, trained on the
-# written recipe, in which response $i$ is $y_i = r_i\, Wx + (1 - r_i)\, W_i^- x$. The book keeps the
-# weights of 16 such models. We study their prediction $\hat y$ after 15 examples, with one set of
-# 256 tasks to fit our accounts and a fresh one to judge them.
+# We open the models of [the race](trained_alignment.ipynb) that were trained on the written recipe,
+# in which response $i$ is $y_i = r_i\, Wx + (1 - r_i)\, W_i^- x$. The book keeps the weights of 16
+# small ones, with 2 layers of 3 heads, and of one with the paper's 20 layers and its training. We
+# study their prediction $\hat y$ after 15 examples, with one set of 256 tasks to fit our accounts and
+# a fresh one to judge them.
 
 # %%
 kept = sorted(load_recording("written-2-layers").folder.glob("*.safetensors"))
 kept = kept[:2] if profile == "smoke" else kept
-models = [load_aligner(file).to(device).requires_grad_(False) for file in kept]
+kept.append(load_recording("written-ablations").folder / "full.safetensors")
+*models, large = (load_aligner(file).to(device).requires_grad_(False) for file in kept)
+GROUPS = 8  # of the fresh tasks, which give the single large model its intervals
 fitting, fresh = (held_out_tasks("written", 1000 + 2 * seed + n).to(device) for n in (0, 1))
 
 
@@ -147,12 +150,13 @@ accounts = {
 candidates = {name: (account(fitting), account(fresh)) for name, account in accounts.items()}
 
 
-def explain(outputs):
+def explain(outputs, groups=1):
     """For each account, its best candidate on the fitting tasks and its miss on the fresh ones."""
     to_fit, to_judge = outputs(fitting), outputs(fresh)
     for name, (on_fitting, on_fresh) in candidates.items():
         best = apart(on_fitting, to_fit).argmin().item()
-        yield {"account": name, "best": best, "miss": apart(on_fresh[best], to_judge).item()}
+        for guess, output in zip(on_fresh[best].chunk(groups), to_judge.chunk(groups), strict=True):
+            yield {"account": name, "best": best, "miss": apart(guess, output).item()}
 
 
 def real_descent(tasks):
@@ -161,17 +165,20 @@ def real_descent(tasks):
 
 
 fits = pd.DataFrame(row for model in models for row in explain(partial(predict, model)))
+large_fits = pd.DataFrame(explain(partial(predict, large), GROUPS))
 control = pd.DataFrame(explain(real_descent))
 
 # %% tags=["hide-input"]
-fig, axes = figure(2, height=2.5, sharey=True)
-panels = [
-    (fits, "Trained transformers", "transformer"),
-    (control, "Real descent", "gradient descent"),
-]
-for ax, (rows, title, method) in zip(axes, panels, strict=True):
-    points(ax, rows, "miss", "account", color=COLORS[method], markersize=5, clip_on=False)
+fig, axes = figure(2, height=2.9, sharey=True)
+both = pd.concat([fits.assign(model="2 layers"), large_fits.assign(model="20 layers")])
+shades = {"2 layers": COLORS["second variant"], "20 layers": COLORS["transformer"]}
+style = {"markersize": 5, "clip_on": False}
+points(axes[0], both, "miss", "account", hue="model", palette=shades, dodge=0.3, **style)
+points(axes[1], control, "miss", "account", color=COLORS["gradient descent"], **style)
+for ax, title in zip(axes, ["Trained transformers", "Real descent"], strict=True):
     ax.set(title=title, xlabel="unexplained, 1 − cosine", ylabel="", xlim=(0, None))
+axes[0].get_legend().remove()
+fig.legend(loc="outside lower center", ncols=2)
 show(
     fig,
     "What four accounts leave unexplained. For the trained transformers the weighted average leaves "
@@ -179,7 +186,8 @@ show(
 )
 
 # %% [markdown]
-# Further left is a better account, and bars are 95% intervals over the models, which share their tasks. The right panel is a
+# Further left is a better account, and bars are 95% intervals: over the small models, which share
+# their tasks, and over groups of tasks for the large one. The right panel is a
 # control: shown a real run of gradient descent, the fit recognises it. On the left it prefers the
 # average. The last row keeps us modest. Any good predictor is near the target, so an account earns
 # our belief only by being nearer to the model than the target is: by sharing the model's *mistakes*.
@@ -187,8 +195,15 @@ show(
 # ## The verdict
 
 # %%
-miss = {name: rows["miss"].to_numpy() for name, rows in fits.groupby("account")}
-share = ratio_interval(miss["weighted average"], miss["gradient descent"])
+miss, large_miss = (dict(list(rows.groupby("account")["miss"])) for rows in (fits, large_fits))
+checks = [
+    below(
+        f"{name}, unexplained: average / descent",
+        ratio_interval(m["weighted average"], m["gradient descent"]),
+        1,
+    )
+    for name, m in [("2 layers", miss), ("20 layers", large_miss)]
+]
 ledger.claim(
     "inside.weighted-average",
     "The trained transformer computes a reward-weighted average, rather than steps of gradient "
@@ -196,7 +211,8 @@ ledger.claim(
     source="ours",
     criterion="On fresh tasks, a fitted weighting of the responses by reward leaves less of its "
     "output unexplained than the best-fitting run of gradient descent.",
-    checks=[below("unexplained: average / descent", share, 1)],
+    checks=checks,
+    partly=("in the small models", checks[:1]),
     expected="holds",
     headline=True,
     evidence="recorded",
@@ -204,13 +220,18 @@ ledger.claim(
 )
 sharpness = sharpnesses[fits.query("account == 'weighted average'")["best"].to_list()]
 squeezed = replace(fresh, rewards=0.5 + 0.1 * (fresh.rewards - 0.5))
-moved = [apart(predict(model, squeezed), predict(model, fresh)).item() for model in models]
+*moved, moved_large = (
+    apart(predict(model, squeezed), predict(model, fresh)).item() for model in [*models, large]
+)
 say(
-    f"""The fitted sharpness is {mean_interval(sharpness):.1f}. The average leaves
-    {miss["weighted average"].mean():.3f} unexplained, and the target {miss["the target itself"].mean():.3f}: it
-    is a first approximation and no more. A second test needs no fit. A ranking loss sees only the
-    *order* of the rewards, so if we squeeze them tenfold towards ½, no run of gradient descent
-    changes. The transformer's prediction moves by {mean_interval(moved):.3f}."""
+    f"""The small models' fitted sharpness is {mean_interval(sharpness):.1f}. The average leaves
+    {miss["weighted average"].mean():.3f} of their output unexplained, and the target
+    {miss["the target itself"].mean():.3f}: it is a first approximation and no more. For the large model
+    the two are {large_miss["weighted average"].mean():.3f} and {large_miss["the target itself"].mean():.3f}.
+
+    A second test needs no fit. A ranking loss sees only the *order* of the rewards, so if we squeeze
+    them tenfold towards ½, no run of gradient descent changes. The small models' predictions move by
+    {mean_interval(moved):.3f}, and the large one's by {moved_large:.3f}."""
 )
 
 # %% [markdown]
@@ -231,18 +252,22 @@ def follows_reward(model, tasks):
     return F.cosine_similarity(*ranks, dim=-1).mean(1).cpu()
 
 
-def inspect(model):
+def inspect(model, groups=1):
+    """A row for each group of the fresh tasks. The heads are chosen on the other tasks."""
     correlations = follows_reward(model, fitting)
     order = [divmod(n, model.setup.heads) for n in correlations.flatten().argsort().tolist()]
     chosen = [head for head in order if correlations[head] > 0.8]
-    row = {"correlation": follows_reward(model, fresh)[order[-1]].item(), "heads": len(chosen)}
-    for name, heads in {"none": [], "reward": chosen, "control": order[: len(chosen)]}.items():
-        with model.uniform_heads(heads):
-            row[name] = apart(predict(model, fresh), fresh.targets).item()
-    return row
+    for parts in zip(*(part.chunk(groups) for part in vars(fresh).values()), strict=True):
+        tasks = Tasks(*parts)
+        row = {"correlation": follows_reward(model, tasks)[order[-1]].item(), "heads": len(chosen)}
+        for name, heads in {"none": [], "reward": chosen, "control": order[: len(chosen)]}.items():
+            with model.uniform_heads(heads):
+                row[name] = apart(predict(model, tasks), tasks.targets).item()
+        yield row
 
 
-heads = pd.DataFrame(inspect(model) for model in models)
+heads = pd.DataFrame(row for model in models for row in inspect(model))
+large_heads = pd.DataFrame(inspect(large, GROUPS))
 
 # %% tags=["hide-input"]
 attention = models[0].example_attention(fresh, 15).cpu()
@@ -259,32 +284,47 @@ axes[0].set(ylabel="mean attention")
 show(fig, "The attention of each head of one model falls smoothly with the rank of the reward.")
 
 # %% [markdown]
-# These are the heads of the first model. The construction would put all of one head's weight on rank
+# These are the heads of the first small model. The construction would put all of one head's weight on rank
 # 1 in layer 1, and on rank 2 in layer 2. Here the weight is spread over the best few, and
 # layer 2 has not retired the winner.
 
 # %%
+checks = [
+    check
+    for name, rows in [("2 layers", heads), ("20 layers", large_heads)]
+    for check in (
+        above(f"{name}, correlation of the best head", mean_interval(rows["correlation"]), 0.8),
+        at_least(
+            f"{name}, error: uniform / intact", ratio_interval(rows["reward"], rows["none"]), 2
+        ),
+    )
+]
 ledger.claim(
     "inside.heads",
     "The model's heads attend by reward, and the prediction needs them.",
     source="ours",
     criterion="Some head has a rank correlation with reward over 0.8; making such heads uniform at "
     "least doubles the error.",
-    checks=[
-        above("correlation of the best head", mean_interval(heads["correlation"]), 0.8),
-        at_least("error, uniform / intact", ratio_interval(heads["reward"], heads["none"]), 2),
-    ],
-    expected="holds",
+    checks=checks,
+    partly=("in the small models", checks[:2]),
+    expected="partly",
     evidence="recorded",
     setting="source",
-    disclosure="Pilots on other seeds put the best head near 0.84, so we fixed 16 models, not 5.",
+    disclosure="Pilots on other seeds put the best head near 0.84, so we fixed 16 models, not 5. "
+    "We added the large model later, and fixed its checks before training it.",
 )
 say(
-    f"""{(heads["heads"] > 0).sum()} of the {len(heads)} models have such a head, and all count. The
-    control multiplies the error by {ratio_interval(heads["control"], heads["none"]):.2f}."""
+    f"""{(heads["heads"] > 0).sum()} of the {len(heads)} small models have such a head, and all count. The
+    control multiplies their error by {ratio_interval(heads["control"], heads["none"]):.2f}. The large model has
+    {large_heads["heads"][0]} such heads. Making them uniform takes its error from {large_heads["none"].mean():.3f}
+    to {large_heads["reward"].mean():.3f}, where the mean response has {apart(fresh.responses[:, :15].mean(1), fresh.targets):.3f}.
+    A head that attends evenly still averages, so the mean response marks about how much can be lost."""
 )
 
 # %% [markdown]
+# The large model needs these heads too. But it starts from a higher error than the small ones, so its
+# ratio lies at our threshold of 2, and the data cannot say on which side.
+#
 # ### A task that copying cannot solve
 #
 # Perhaps the model averages only because our task lets it: the best response is almost the answer.
@@ -372,8 +412,8 @@ say(
 # - **All three claims are ours.** Wang et al. compare errors, and do not open their trained model.
 #   Their theorems say that gradient descent *can* be built, which nothing here contradicts.
 # - **We compare directions.** Neither account has to get the length of $\hat y$ right.
-# - **These are small models on one recipe**, trained with [aids](ablations.ipynb). They say nothing
-#   about what a language model does with a critic's words.
+# - **These models know one recipe**, and the small ones were trained with [aids](ablations.ipynb).
+#   They say nothing about what a language model does with a critic's words.
 #
 # ## Exercises
 #

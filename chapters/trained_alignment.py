@@ -127,7 +127,7 @@ show_source(Learner.tokens, Learner.forward, ranking_losses)
 # ## The race
 #
 # We train small models on the written recipe, one for each seed. Two longer runs come recorded:
-# our copy of the paper's 20-layer model on the written recipe, and ten models of 3 layers on the
+# our copy of the paper's 20-layer model on the written recipe, and 20 models of 3 layers on the
 # released one. Each model is tested on sets of 256 new tasks.
 
 # %%
@@ -151,7 +151,7 @@ if profile == "paper":
 else:
     evidence, setting = "recorded", "scaled"
     trained["written", "20 layers"] = load_recording("written-20-layers").tables["errors"]
-    trained["released", "3 layers"] = load_recording("released-3-layers").tables["errors"]
+    trained["released", "3 layers"] = load_recording("released-3-layers-fresh").tables["errors"]
 if profile == "smoke":
     trained = {
         name: rows[rows.test_set.rank(method="dense") <= 2] for name, rows in trained.items()
@@ -276,7 +276,8 @@ ledger.claim(
     headline=True,
     evidence=evidence,
     setting=setting,
-    disclosure="The recorded 3-layer models went from 5 seeds to 10 after a marginal result.",
+    disclosure="Ten earlier 3-layer models gave a marginal result. These 20 have other seeds, and "
+    "we fixed their number before training them.",
 )
 blind = ratio_interval(error(*released, noise=1.0), error(*released, "gradient descent"))
 say(
