@@ -388,6 +388,7 @@ if profile == "paper":
 else:
     large = load_recording("written-ablations").tables
 
+# %% tags=["hide-input"]
 tested = large["errors"].query("shots == 15")
 untrained = []
 for labels in tested[["seed", "test_set"]].drop_duplicates().to_dict("records"):
@@ -443,14 +444,14 @@ say(
     lie between {squared.min():.3f} and {squared.max():.3f}.
 
     The ranking loss is {large_loss["full"].mean():.2f} for the full model, {large_loss[best_blind].mean():.2f} for
-    that control, and {large_loss["the target"].mean():.2f} for the target itself. Without feed-forward layers the training
+    the better control, and {large_loss["the target"].mean():.2f} for the target itself. Without feed-forward layers the training
     loss is {lag[halfway]:.2f} above the full model's at step {halfway}, and {lag[end]:.2f} at step {end}."""
 )
 
 # %% [markdown]
-# No variant collapses. Chance is 1 on the left, and every model has a small error, well below that
-# of the controls. One head does as well as three, and linear attention is only a little worse. The
-# cause is the one that we began with: [a weighted average](aligner_inside.ipynb) does this task,
+# No variant collapses. A blind guess has an error of 1, and every model is well below even
+# the controls. One head does as well as three, and linear attention is only a little worse. The
+# likely cause is the one that we began with: [a weighted average](aligner_inside.ipynb) does this task,
 # and each variant can compute one.
 #
 # The two panels disagree about the rest. Five layers have a *lower* error than twenty, and so does
