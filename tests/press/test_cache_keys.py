@@ -43,8 +43,8 @@ def test_imports_are_followed_by_name(tmp_path, code, expected):
 
 
 def reads_a_recording(name):
-    chapter = Path(__file__).parents[2] / f"chapters/{name}.py"
-    return name.startswith("real_") or "load_recording(" in chapter.read_text(encoding="utf-8")
+    source = (Path(__file__).parents[2] / f"chapters/{name}.py").read_text(encoding="utf-8")
+    return name.startswith("real_") or "load_recording(" in source or "recorded_sweep(" in source
 
 
 @pytest.mark.parametrize(
