@@ -49,7 +49,7 @@ def figure(columns: int = 1, *, rows: int = 1, height: float = 3.2, **options: A
     return plt.subplots(rows, columns, figsize=size, layout="constrained", **options)
 
 
-def _band(values: pd.Series, within: tuple[float, float] = _ANYWHERE) -> tuple[float, float]:
+def _band(values: pd.Series, within: tuple[float, float]) -> tuple[float, float]:
     if len(values) < 2:
         return values.mean(), values.mean()
     estimate = mean_interval(values, within=within)
