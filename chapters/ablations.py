@@ -469,7 +469,10 @@ say(
 
 # %%
 shared = {"evidence": evidence, "setting": "source"}
-resized = "We first judged this on our small models, and knew their results when we ran these."
+scope = "All on the written recipe, at the paper's size and with its training."
+resized = (
+    "We first judged this on our small models, and knew their results and the full model's error."
+)
 if unit == "test_set":
     resized += " Each variant was trained once, so the intervals cover the test tasks alone."
 regained = f"{resized} {new_gain}"
@@ -479,7 +482,7 @@ ledger.claim(
     "ablation.depth",
     "Shallow transformers are much worse.",
     source="Wang et al., Figure 1c",
-    criterion="The shallowest model has at least 1.5 times the error of the deepest.",
+    criterion=f"The shallowest model has at least 1.5 times the error of the deepest. {scope}",
     checks=at_size["depth"],
     expected="fails",
     disclosure=resized,
@@ -491,7 +494,7 @@ ledger.claim(
     "Linear attention can hardly solve the task.",
     source="Wang et al., Figure 1d",
     criterion="Linear attention gains under half of what softmax attention gains, in ranking "
-    "loss, over the best predictor that ignores rewards.",
+    f"loss, over the best predictor that ignores rewards. {scope}",
     checks=at_size["softmax"],
     expected="fails",
     disclosure=regained,
@@ -501,7 +504,8 @@ ledger.claim(
     "ablation.heads",
     "One head struggles, and more than three add nothing.",
     source="Wang et al., Figure 1e",
-    criterion="One head has at least 1.5 times the error of three; six are within 1.2 times of three.",
+    criterion="One head has at least 1.5 times the error of three; six are within 1.2 times of "
+    f"three. {scope}",
     checks=at_size["heads"],
     expected="fails",
     disclosure=resized,
@@ -511,7 +515,8 @@ ledger.claim(
     "ablation.ffn",
     "Without feed-forward layers, most of the ranking is not learned in the paper's training.",
     source="Wang et al., Figure 1f",
-    criterion="Without them the model gains under half of the full model's gain, measured likewise.",
+    criterion="Without them the model gains under half of the full model's gain, measured "
+    f"likewise. {scope}",
     checks=at_size["ffn"],
     expected="holds",
     disclosure=f"{regained} The statement said “the task is not learned”, and we narrowed it to what "

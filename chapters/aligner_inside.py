@@ -311,7 +311,7 @@ ledger.claim(
     evidence="recorded",
     setting="source",
     disclosure="Pilots on other seeds put the best head near 0.84, so we fixed 16 models, not 5. "
-    "We added the large model later, and fixed its checks before training it.",
+    "We added the large model later, and fixed its checks before opening it.",
 )
 say(
     f"""{(heads["heads"] > 0).sum()} of the {len(heads)} small models have such a head, and all count. The

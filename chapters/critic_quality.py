@@ -400,7 +400,7 @@ ledger.claim(
     "Stock models under 2B parameters cannot self-correct, even with a true critic.",
     source="Wang et al., Figure 4c and d",
     criterion="Under the paper's protocol, six models under 2B (our five and SmolLM2-1.7B) each gain "
-    "less than 0.05, while SmolLM3-3B gains more in the same loop.",
+    "less than 0.05, while SmolLM3-3B gains over 0.05 in the same loop.",
     checks=[*sizes, at_least("small models run", len(small), 6)],
     partly=("for the five under 1B: SmolLM2-1.7B has not been run under this protocol", sizes),
     expected="partly",

@@ -349,6 +349,9 @@ def general_or_pointed(checks):
     return {"checks": checks(general), "partly": restricted}
 
 
+restated = (
+    "With the result in view, we added to the statement the halving that the criterion asks for."
+)
 ledger.claim(
     "jailbreak.cac-lowers-asr",
     "Checking-as-Context lowers the attack success rate by half or more.",
@@ -365,7 +368,7 @@ ledger.claim(
     ),
     expected="fails",
     headline=True,
-    **common,
+    **common | {"disclosure": f"{piloted} {restated}"},
 )
 if not is_live:
     breaches = inside[general].query("breach == 1")

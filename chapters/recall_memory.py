@@ -194,7 +194,7 @@ ledger.claim(
     "memory.recall",
     "Given any two parts of a stored fact, the constructed MLP gives a valid third.",
     source="Huang et al., Lemma 1",
-    criterion="Every cue gets a valid completion.",
+    criterion="Every cue, a query of two parts, gets a valid completion.",
     checks=[at_most("cues missed", tally["missed"].sum(), 0)],
     expected="holds",
     headline=True,
