@@ -31,6 +31,7 @@ from iclbook.alignment import (
     held_out_tasks,
     prediction_errors,
     ranking_losses,
+    released_variants,
     run_experiment,
     simple_baselines,
     source_setup,
@@ -258,14 +259,23 @@ show(
 
 
 # %%
+def pairs_of(table, first, second):
+    """Two variants' results under each seed that has both; if only one has, on each test set."""
+    both = table[[first, second]].dropna()
+    by_seed = both.groupby("seed").mean()
+    rows = by_seed if len(by_seed) > 1 else both
+    return rows[first], rows[second]
+
+
 def criteria(error, gain, shallowest, deepest):
     """The checks of the four findings, from tables with a column for each variant."""
 
     def ratio(first, second):
-        return ratio_interval(error[first], error[second])
+        return ratio_interval(*pairs_of(error, first, second))
 
     def share(variant):
-        return mean_interval(gain[variant] / gain["full"])
+        kept, whole = pairs_of(gain, variant, "full")
+        return mean_interval(kept / whole)
 
     return {
         "depth": [at_least("shallowest / deepest", ratio(shallowest, deepest), 1.5)],
@@ -279,12 +289,18 @@ def criteria(error, gain, shallowest, deepest):
     }
 
 
+def nothing_to_lose(*gains):
+    """An ablation says nothing if the full model has not learned to use the rewards either."""
+    learned = all(mean_interval(gain["full"]).low > 0 for gain in gains)
+    return None if learned else "the full model does not beat a predictor that ignores the rewards"
+
+
 new_gain = (
     "We first measured gains in 1 − cosine, and changed the measure with the results in view."
 )
+gains = {layout: blind_loss - losses[layout] for layout in layouts}
 found = {
-    layout: criteria(errors[layout], blind_loss - losses[layout], by_depth[0], by_depth[-1])
-    for layout in layouts
+    layout: criteria(errors[layout], gains[layout], by_depth[0], by_depth[-1]) for layout in layouts
 }
 ledger.claim(
     "ablation.confounds",
@@ -300,6 +316,7 @@ ledger.claim(
         for checks in found[layout].values()
         for check in checks
     ],
+    out_of_scope=nothing_to_lose(*gains.values()),
     expected="fails",
     headline=True,
     evidence=evidence,
@@ -313,11 +330,10 @@ say(
     equal scores for all responses have {CHANCE_LOSS:.3f}. Gains count from the lower of the two."""
 )
 if "unaided" in errors["three tokens"]:
-    gains = blind_loss - losses["three tokens"]
+    unaided = mean_interval(gains["three tokens"]["unaided"] / gains["three tokens"]["full"])
     say(
         f"""The measure can detect a failure. A control that we meet below, the full model trained
-        without aids, keeps a share of {mean_interval(gains["unaided"] / gains["full"]):.2f} of the
-        gain."""
+        without aids, keeps a share of {unaided:.2f} of the gain."""
     )
 
 # %% [markdown]
@@ -402,14 +418,16 @@ for labels in tested[["seed", "test_set"]].drop_duplicates().to_dict("records"):
         untrained.append(prediction_errors(guess, tasks, [15]).assign(**row))
 tested = pd.concat([tested, *untrained], ignore_index=True)
 
-# With a single training seed, only the test sets are left to vary.
-unit = "seed" if tested["seed"].nunique() > 1 else "test_set"
 large_error, large_loss = (
-    tested.pivot_table(measure, unit, "variant") for measure in ("cosine", "ranking")
+    tested.pivot_table(measure, ["seed", "test_set"], "variant")
+    for measure in ("cosine", "ranking")
 )
 best_blind = large_loss[["no rewards", "mean response"]].mean().idxmin()
 large_gain = large_loss.rsub(large_loss[best_blind], axis="index")
-shares = large_gain.div(large_gain["full"], axis="index")
+# With a single training seed, only the test sets are left to vary.
+unit = "seed" if tested["seed"].nunique() > 1 else "test_set"
+unit_error, unit_gain = (table.groupby(unit).mean() for table in (large_error, large_gain))
+shares = unit_gain.div(unit_gain["full"], axis="index")
 at_size = criteria(large_error, large_gain, "depth 5", "full")
 
 # %% tags=["hide-input"]
@@ -417,11 +435,10 @@ order = ["full", "depth 10", "depth 5", "6 heads", "1 head", "no feed-forward", 
 colors = dict.fromkeys(order, COLORS["transformer"])
 colors |= dict.fromkeys(["no rewards", "mean response"], COLORS["control"])
 fig, axes = figure(2, height=3.8, sharey=True)
-for ax, table in zip(axes, [large_error, shares], strict=True):
+for ax, table in zip(axes, [unit_error, shares], strict=True):
+    rows = table[list(colors)].melt(var_name="variant").dropna()
     style = {"order": list(colors), "hue": "variant", "palette": colors}
-    points(
-        ax, table[list(colors)].melt(var_name="variant"), "value", "variant", markersize=4, **style
-    )
+    points(ax, rows, "value", "variant", markersize=4, **style)
 axes[0].set(xlabel="error after 15 examples", ylabel="", xlim=(0, None))
 axes[1].axvline(0.5, color=COLORS["theory"], ls="--", lw=1)
 axes[1].set(xlabel="share of the full model's gain")
@@ -468,7 +485,7 @@ say(
 # These are the paper's four findings one by one, on the large models.
 
 # %%
-shared = {"evidence": evidence, "setting": "source"}
+shared = {"evidence": evidence, "setting": "source", "out_of_scope": nothing_to_lose(unit_gain)}
 scope = "All on the written recipe, at the paper's size and with its training."
 resized = (
     "We first judged this on our small models, and knew their results and the full model's error."
@@ -525,13 +542,55 @@ ledger.claim(
 )
 
 # %% [markdown]
+# ### The variants as released
+#
+# The paper's plots come from its code, and not from the recipe in its text. So one question is left:
+# do its own variants, with all their second changes, fail at its own size? They are these.
+
+# %% tags=["hide-input"]
+show_source(released_variants)
+
+# %%
+ablated = ["linear", "no feed-forward"]
+if profile == "paper":
+    variants = {name: released_variants()[name] for name in ablated}
+    experiment = Experiment(variants={"full": source_setup("released"), **variants}, seeds=seeds)
+    models = run_experiment(experiment, device=device)["models"]
+    own_losses, stand_in = models.pivot(index="seed", columns="variant")["validation_loss"], None
+else:
+    own_losses = losses["three tokens"].drop(columns=ablated)
+    own_losses = own_losses.rename(columns={f"{name}, no mask": name for name in ablated})
+    stand_in = "these are our small, aided models without a mask: the large ones have not been run"
+own_gains = blind_loss - own_losses
+
+ledger.claim(
+    "ablation.as-released",
+    "The released variants, at the source's size, fail as the paper shows.",
+    source="Wang et al., released code",
+    criterion="Released linear attention and the released model without feed-forward layers each "
+    "keep under half of the full model's gain in ranking loss.",
+    checks=[
+        below(f"share of the gain, {name}", mean_interval(own_gains[name] / own_gains["full"]), 0.5)
+        for name in ablated
+    ],
+    out_of_scope=stand_in or nothing_to_lose(own_gains),
+    expected="inconclusive",
+    evidence=evidence,
+    setting=setting,
+    disclosure=new_gain,
+)
+
+# %% [markdown]
+# Our nearest small models keep most of the gain. That does not decide the claim, because the aids
+# carry them off the very plateau on which a large, unaided model might stay. The `paper` profile
+# decides it.
+#
 # ## What differs from the source
 #
 # - **The recipe at the paper's size.** Our large models follow the paper's text, with one training
-#   seed. The authors' saved results come from their code, which has the other recipe, three tokens to an
-#   example and 3,000 steps. We have run that recipe only on small models with aids, so we cannot say
-#   whether its large models fail as the paper shows. The `paper` profile runs both recipes at full
-#   size under five seeds. It needs a GPU, and we have not run it.
+#   seed. The authors' code has the other recipe, three tokens
+#   to an example and 3,000 steps, which we have run only on small models with aids. The `paper` profile
+#   runs both recipes at full size under five seeds. It needs a GPU, and we have not run it.
 # - **Our linear attention averages** over the visible tokens, where the released one sums.
 # - **Our variants without a mask change nothing else.** The released ones are separate models with
 #   PyTorch's default initialisation, and the one without feed-forward layers also normalises its

@@ -8,7 +8,7 @@ from iclbook.alignment.keeping import load_aligner, save_aligner
 from iclbook.alignment.learner import Learner, Setup, source_setup
 from iclbook.alignment.prefix_loss import ranking_losses
 from iclbook.alignment.ranking import autograd_step, ranking_loss
-from iclbook.alignment.runs import ablation_variants, confounded_variants
+from iclbook.alignment.runs import ablation_variants, confounded_variants, released_variants
 from iclbook.alignment.step import constructed_step
 from iclbook.alignment.tasks import Tasks, held_out_tasks, prediction_errors
 from iclbook.alignment.training import train_aligner
@@ -49,6 +49,7 @@ __all__ = [
     "random_context",
     "ranking_loss",
     "ranking_losses",
+    "released_variants",
     "run_block",
     "run_experiment",
     "save_aligner",

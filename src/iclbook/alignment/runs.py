@@ -60,6 +60,7 @@ KEPT_WEIGHTS = {
     "source-written": {10: "full.safetensors"},
     "source-released": {10: "full.safetensors"},
     "written-ablations": {0: "full.safetensors"},
+    "released-ablations": {0: "full.safetensors"},
     "written-2-layers": {seed: kept_file("full", seed) for seed in _INSPECTED_SEEDS},
 }
 
@@ -87,6 +88,13 @@ RUNS = {
         variants={"full": source_setup("written")}, seeds=(0,), noises=NOISES, test_sets=5
     ),
     "written-ablations": Experiment(variants=_AFFORDABLE, seeds=(0,), test_sets=10),
+    "released-ablations": Experiment(
+        variants={"full": source_setup("released")}
+        | {name: released_variants()[name] for name in ("linear", "no feed-forward")},
+        seeds=(0,),
+        noises=NOISES,
+        test_sets=10,
+    ),
     "written-2-layers": Experiment(
         variants={"full": Setup(layers=2, steps=400, lr=5e-3)}, seeds=_INSPECTED_SEEDS
     ),
@@ -108,8 +116,9 @@ RUNS = {
     ),
 }
 
-# These need a GPU, and the book does not hold them yet.
+# The book does not hold these yet. All but the first need a GPU.
 UNRECORDED = (
+    "released-ablations",
     "source-written",
     "source-written-three-tokens",
     "source-released",
