@@ -68,6 +68,7 @@ KEPT_WEIGHTS = {
 _AFFORDABLE = ablation_variants(source_setup("written"), depths=(5, 10)) | {
     "no rewards": Setup(layers=2, steps=1500, batch=32, sees_rewards=False)
 }
+_REPEATED = ("full", "depth 5", "linear", "no feed-forward", "no rewards")
 
 _ONE_TOKEN = Setup(recipe="released", steps=800)
 _THREE_TOKENS = replace(_ONE_TOKEN, tokens_per_example=3)
@@ -88,6 +89,9 @@ RUNS = {
         variants={"full": source_setup("written")}, seeds=(0,), noises=NOISES, test_sets=5
     ),
     "written-ablations": Experiment(variants=_AFFORDABLE, seeds=(0,), test_sets=10),
+    "written-ablations-repeated": Experiment(
+        variants={name: _AFFORDABLE[name] for name in _REPEATED}, seeds=(1, 2), test_sets=10
+    ),
     "released-ablations": Experiment(
         variants={"full": source_setup("released")}
         | {name: released_variants()[name] for name in ("linear", "no feed-forward")},
