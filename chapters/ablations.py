@@ -402,7 +402,8 @@ if profile == "paper":
     variants["no rewards"] = replace(full, sees_rewards=False)
     large = run_experiment(Experiment(variants=variants, seeds=seeds, test_sets=10), device=device)
 else:
-    large = load_recording("written-ablations").tables
+    parts = load_recording("written-ablations"), load_recording("written-ablations-repeated")
+    large = {name: pd.concat(part.tables[name] for part in parts) for name in ("errors", "losses")}
 
 # %% tags=["hide-input"]
 tested = large["errors"].query("shots == 15")
@@ -424,10 +425,8 @@ large_error, large_loss = (
 )
 best_blind = large_loss[["no rewards", "mean response"]].mean().idxmin()
 large_gain = large_loss.rsub(large_loss[best_blind], axis="index")
-# With a single training seed, only the test sets are left to vary.
-unit = "seed" if tested["seed"].nunique() > 1 else "test_set"
-unit_error, unit_gain = (table.groupby(unit).mean() for table in (large_error, large_gain))
-shares = unit_gain.div(unit_gain["full"], axis="index")
+seed_error, seed_gain = (table.groupby("seed").mean() for table in (large_error, large_gain))
+shares = seed_gain.div(seed_gain["full"], axis="index")
 at_size = criteria(large_error, large_gain, "depth 5", "full")
 
 # %% tags=["hide-input"]
@@ -435,7 +434,7 @@ order = ["full", "depth 10", "depth 5", "6 heads", "1 head", "no feed-forward", 
 colors = dict.fromkeys(order, COLORS["transformer"])
 colors |= dict.fromkeys(["no rewards", "mean response"], COLORS["control"])
 fig, axes = figure(2, height=3.8, sharey=True)
-for ax, table in zip(axes, [unit_error, shares], strict=True):
+for ax, table in zip(axes, [seed_error, shares], strict=True):
     rows = table[list(colors)].melt(var_name="variant").dropna()
     style = {"order": list(colors), "hue": "variant", "palette": colors}
     points(ax, rows, "value", "variant", markersize=4, **style)
@@ -444,9 +443,9 @@ axes[1].axvline(0.5, color=COLORS["theory"], ls="--", lw=1)
 axes[1].set(xlabel="share of the full model's gain")
 show(
     fig,
-    "Seven variants at the paper's size all have an error under 0.04, and the shallowest has the "
-    "lowest. In ranking loss, only the one without feed-forward layers keeps under half of the full "
-    "model's gain.",
+    "Seven variants at the paper's size all have a mean error under 0.04. In ranking loss, only the "
+    "one without feed-forward layers keeps under half of the full model's gain, and its interval "
+    "reaches past one half.",
 )
 
 # %% tags=["hide-input"]
@@ -455,14 +454,15 @@ training = large["losses"].pivot_table("loss", "step", "variant")
 lag = training["no feed-forward"] - training["full"]
 halfway, end = lag.index[len(lag) // 2 - 1], lag.index[-1]
 say(
-    f"""Bars are 95% intervals over {len(shares)} {"training seeds" if unit == "seed" else "test sets, for one training seed"}.
+    f"""Bars are 95% intervals over {len(shares)} training seeds; a variant trained once has none.
     Gains count from the better of the two orange controls, which ignore the rewards, and the dashed
     line is our criterion of one half. In the paper's own measure, the squared error, the seven variants
     lie between {squared.min():.3f} and {squared.max():.3f}.
 
     The ranking loss is {large_loss["full"].mean():.2f} for the full model, {large_loss[best_blind].mean():.2f} for
     the better control, and {large_loss["the target"].mean():.2f} for the target itself. Without feed-forward layers the training
-    loss is {lag[halfway]:.2f} above the full model's at step {halfway}, and {lag[end]:.2f} at step {end}."""
+    loss is {lag[halfway]:.2f} above the full model's at step {halfway}, and {lag[end]:.2f} at step {end}.
+    Seed by seed, that variant keeps {", ".join(f"{share:.0%}" for share in shares["no feed-forward"])} of the gain."""
 )
 
 # %% [markdown]
@@ -476,25 +476,27 @@ say(
 # not ask for the target, which ranks worse than the controls do, and it depends on the prediction's
 # length, which the cosine ignores.
 #
-# By our criterion, then, the paper is right about feed-forward layers, and narrowly. Without them
-# the model learns the ranking slowly, and is still catching up when the paper's training ends. But
-# it does find the target's direction.
+# The paper may well be right about feed-forward layers. Without them the model finds the target's
+# direction, but learns the ranking slowly, and is still catching up when the paper's training ends.
+# Each of our three seeds keeps under half of the gain. Yet they differ so much that the interval of
+# their mean reaches past one half, which leaves the claim undecided.
 #
 # ## Further checks
 #
 # These are the paper's four findings one by one, on the large models.
 
 # %%
-shared = {"evidence": evidence, "setting": "source", "out_of_scope": nothing_to_lose(unit_gain)}
+shared = {"evidence": evidence, "setting": "source", "out_of_scope": nothing_to_lose(seed_gain)}
 scope = "All on the written recipe, at the paper's size and with its training."
 resized = (
     "We first judged this on our small models, and knew their results and the full model's error."
 )
-if unit == "test_set":
-    resized += " Each variant was trained once, so the intervals cover the test tasks alone."
-regained = f"{resized} {new_gain}"
+more_seeds = one_seed = small_control = ""
 if profile != "paper":
-    regained += " The trained control that sees no rewards is a small model."
+    more_seeds = " We saw one seed at this size, and then fixed two more before training either."
+    one_seed = " One and six heads were trained once, so the intervals cover the test tasks alone."
+    small_control = " The trained control that sees no rewards is a small model."
+regained = f"{resized}{more_seeds} {new_gain}{small_control}"
 ledger.claim(
     "ablation.depth",
     "Shallow transformers are much worse.",
@@ -502,7 +504,7 @@ ledger.claim(
     criterion=f"The shallowest model has at least 1.5 times the error of the deepest. {scope}",
     checks=at_size["depth"],
     expected="fails",
-    disclosure=resized,
+    disclosure=resized + more_seeds,
     erratum="In the released code, the configuration named for 5 layers has 10.",
     **shared,
 )
@@ -525,7 +527,7 @@ ledger.claim(
     f"three. {scope}",
     checks=at_size["heads"],
     expected="fails",
-    disclosure=resized,
+    disclosure=resized + one_seed,
     **shared,
 )
 ledger.claim(
@@ -535,9 +537,10 @@ ledger.claim(
     criterion="Without them the model gains under half of the full model's gain, measured "
     f"likewise. {scope}",
     checks=at_size["ffn"],
-    expected="holds",
+    expected="inconclusive",
     disclosure=f"{regained} The statement said “the task is not learned”, and we narrowed it to what "
-    "the criterion tests after seeing this model's low error.",
+    "the criterion tests after seeing this model's low error. On our first seed alone, with an "
+    "interval over test tasks, the claim held.",
     **shared,
 )
 
@@ -587,10 +590,11 @@ ledger.claim(
 #
 # ## What differs from the source
 #
-# - **The recipe at the paper's size.** Our large models follow the paper's text, with one training
-#   seed. The authors' code has the other recipe, three tokens
-#   to an example and 3,000 steps, which we have run only on small models with aids. The `paper` profile
-#   runs both recipes at full size under five seeds. It needs a GPU, and we have not run it.
+# - **The recipe at the paper's size.** Our large models follow the paper's text, with three training
+#   seeds, or one for 10 layers and for 1 and 6 heads. The authors' code has the other recipe, three
+#   tokens to an example and 3,000 steps, which we have run only on small models with aids. The `paper`
+#   profile runs both recipes at full size under five seeds. It needs a GPU, and we have not run it.
+# - **Precision.** The first seed's matrix products were in bfloat16, and the others' in float32.
 # - **Our linear attention averages** over the visible tokens, where the released one sums.
 # - **Our variants without a mask change nothing else.** The released ones are separate models with
 #   PyTorch's default initialisation, and the one without feed-forward layers also normalises its
