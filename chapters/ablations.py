@@ -267,25 +267,30 @@ def pairs_of(table, first, second):
     return rows[first], rows[second]
 
 
+def share_of_gain(gain, variant):
+    kept, whole = pairs_of(gain, variant, "full")
+    return mean_interval(kept / whole)
+
+
+def keeps_under_half(gain, variant):
+    return below(f"share of the gain, {variant}", share_of_gain(gain, variant), 0.5)
+
+
 def criteria(error, gain, shallowest, deepest):
     """The checks of the four findings, from tables with a column for each variant."""
 
     def ratio(first, second):
         return ratio_interval(*pairs_of(error, first, second))
 
-    def share(variant):
-        kept, whole = pairs_of(gain, variant, "full")
-        return mean_interval(kept / whole)
-
     return {
         "depth": [at_least("shallowest / deepest", ratio(shallowest, deepest), 1.5)],
-        "softmax": [below("share of the gain, linear", share("linear"), 0.5)],
+        "softmax": [keeps_under_half(gain, "linear")],
         "heads": [
             at_least("1 head / 3 heads", ratio("1 head", "full"), 1.5),
             at_most("6 heads / 3 heads", ratio("6 heads", "full"), 1.2),
             at_most("3 heads / 6 heads", ratio("full", "6 heads"), 1.2),
         ],
-        "ffn": [below("share of the gain, no feed-forward", share("no feed-forward"), 0.5)],
+        "ffn": [keeps_under_half(gain, "no feed-forward")],
     }
 
 
@@ -330,7 +335,7 @@ say(
     equal scores for all responses have {CHANCE_LOSS:.3f}. Gains count from the lower of the two."""
 )
 if "unaided" in errors["three tokens"]:
-    unaided = mean_interval(gains["three tokens"]["unaided"] / gains["three tokens"]["full"])
+    unaided = share_of_gain(gains["three tokens"], "unaided")
     say(
         f"""The measure can detect a failure. A control that we meet below, the full model trained
         without aids, keeps a share of {unaided:.2f} of the gain."""
@@ -572,10 +577,7 @@ ledger.claim(
     source="Wang et al., released code",
     criterion="Released linear attention and the released model without feed-forward layers each "
     "keep under half of the full model's gain in ranking loss.",
-    checks=[
-        below(f"share of the gain, {name}", mean_interval(own_gains[name] / own_gains["full"]), 0.5)
-        for name in ablated
-    ],
+    checks=[keeps_under_half(own_gains, name) for name in ablated],
     out_of_scope=stand_in or nothing_to_lose(own_gains),
     expected="inconclusive",
     evidence=evidence,
