@@ -303,6 +303,7 @@ def nothing_to_lose(*gains):
 new_gain = (
     "We first measured gains in 1 − cosine, and changed the measure with the results in view."
 )
+gated = "With the results in view, we added the condition that the full model itself must gain."
 gains = {layout: blind_loss - losses[layout] for layout in layouts}
 found = {
     layout: criteria(errors[layout], gains[layout], by_depth[0], by_depth[-1]) for layout in layouts
@@ -326,7 +327,7 @@ ledger.claim(
     headline=True,
     evidence=evidence,
     setting=setting,
-    disclosure=new_gain,
+    disclosure=f"{new_gain} {gated}",
 )
 
 # %% tags=["hide-input"]
@@ -494,7 +495,8 @@ say(
 shared = {"evidence": evidence, "setting": "source", "out_of_scope": nothing_to_lose(seed_gain)}
 scope = "All on the written recipe, at the paper's size and with its training."
 resized = (
-    "We first judged this on our small models, and knew their results and the full model's error."
+    "We first judged this on our small models, and knew their results and the full model's error. "
+    + gated
 )
 more_seeds = one_seed = small_control = ""
 if profile != "paper":
@@ -582,7 +584,7 @@ ledger.claim(
     expected="inconclusive",
     evidence=evidence,
     setting=setting,
-    disclosure=new_gain,
+    disclosure=f"{new_gain} {gated}",
 )
 
 # %% [markdown]
