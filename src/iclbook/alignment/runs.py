@@ -53,6 +53,13 @@ def _source_ablations(full: Setup, noises: tuple[float, ...]) -> Experiment:
     return _source_size(variants=ablation_variants(full, depths=(5, 10)) | control, noises=noises)
 
 
+_one_seed = partial(Experiment, seeds=(0,), test_sets=10)
+
+
+def _as_released(variant: str) -> Experiment:
+    return _one_seed(variants={variant: released_variants()[variant]})
+
+
 _INSPECTED_SEEDS = tuple(range(20, 36))
 
 # The runs that keep weights of their full model: a file name for each seed that is kept.
@@ -60,7 +67,7 @@ KEPT_WEIGHTS = {
     "source-written": {10: "full.safetensors"},
     "source-released": {10: "full.safetensors"},
     "written-ablations": {0: "full.safetensors"},
-    "released-ablations": {0: "full.safetensors"},
+    "released-20-layers": {0: "full.safetensors"},
     "written-2-layers": {seed: kept_file("full", seed) for seed in _INSPECTED_SEEDS},
 }
 
@@ -88,17 +95,14 @@ RUNS = {
     "written-20-layers": Experiment(
         variants={"full": source_setup("written")}, seeds=(0,), noises=NOISES, test_sets=5
     ),
-    "written-ablations": Experiment(variants=_AFFORDABLE, seeds=(0,), test_sets=10),
+    "written-ablations": _one_seed(variants=_AFFORDABLE),
     "written-ablations-repeated": Experiment(
         variants={name: _AFFORDABLE[name] for name in _REPEATED}, seeds=(1, 2), test_sets=10
     ),
-    "released-ablations": Experiment(
-        variants={"full": source_setup("released")}
-        | {name: released_variants()[name] for name in ("linear", "no feed-forward")},
-        seeds=(0,),
-        noises=NOISES,
-        test_sets=10,
-    ),
+    # Each of these takes hours, and so is a run of its own.
+    "released-20-layers": _one_seed(variants={"full": source_setup("released")}, noises=NOISES),
+    "released-no-feed-forward": _as_released("no feed-forward"),
+    "released-linear": _as_released("linear"),
     "written-2-layers": Experiment(
         variants={"full": Setup(layers=2, steps=400, lr=5e-3)}, seeds=_INSPECTED_SEEDS
     ),
@@ -120,9 +124,11 @@ RUNS = {
     ),
 }
 
-# The book does not hold these yet. All but the first need a GPU.
+# The book does not hold these yet. The `source-` runs need a GPU.
 UNRECORDED = (
-    "released-ablations",
+    "released-20-layers",
+    "released-no-feed-forward",
+    "released-linear",
     "source-written",
     "source-written-three-tokens",
     "source-released",
