@@ -30,7 +30,8 @@ class Experiment:
 
     With `step_sizes`, each variant first tries them all under a seed of its own, and keeps the one
     with the lowest loss on validation tasks. Each model is tested at each of the reward `noises`
-    on `test_sets` sets, which it shares with the other variants of its seed.
+    on `test_sets` sets, which it shares with the other variants of its seed. If `noisy_test_sets`
+    is given, only that many of them are tested at a noise above 0.
     """
 
     variants: Mapping[str, Setup]
@@ -38,6 +39,7 @@ class Experiment:
     step_sizes: Sequence[float] = ()
     noises: Sequence[float] = (0.0,)
     test_sets: int = 1
+    noisy_test_sets: int | None = None
 
     def __post_init__(self) -> None:
         if not (self.variants and self.seeds and self.noises) or self.test_sets < 1:
@@ -46,6 +48,11 @@ class Experiment:
             raise ValueError(f"seeds must differ and not be negative, got {list(self.seeds)}")
         if not all(0 <= noise <= 1 for noise in self.noises):
             raise ValueError(f"reward noise is a probability, got {list(self.noises)}")
+        if self.noisy_test_sets is not None and not 1 <= self.noisy_test_sets <= self.test_sets:
+            raise ValueError(
+                f"noisy_test_sets must lie between 1 and test_sets={self.test_sets}, "
+                f"got {self.noisy_test_sets}"
+            )
 
 
 @torch.no_grad()
@@ -59,8 +66,11 @@ def _validation_loss(learner: Learner, device: torch.device) -> float:
 def _test(learner: Learner, experiment: Experiment, device: torch.device) -> list[dict]:
     rows, first = [], learner.setup.seed * experiment.test_sets
     recipe, shots = learner.setup.recipe, range(EXAMPLES)
+    noisy_sets = range(first, first + (experiment.noisy_test_sets or experiment.test_sets))
     for test_set in range(first, first + experiment.test_sets):
         for noise in experiment.noises:
+            if noise and test_set not in noisy_sets:
+                continue
             tasks = held_out_tasks(recipe, test_set, noise=noise).to(device)
             predictions = learner(tasks)
             errors = prediction_errors(predictions, tasks, shots)

@@ -25,7 +25,7 @@ _TOLERANCE = 0.005
 def _settings(experiment: Experiment) -> dict[str, Any]:
     """The experiment as JSON has it, with the variants told apart from the first one."""
     setups = {name: asdict(setup) for name, setup in experiment.variants.items()}
-    first = next(iter(setups.values()))
+    first, noisy = next(iter(setups.values())), experiment.noisy_test_sets
     return {
         "setup": {
             key: value
@@ -39,6 +39,7 @@ def _settings(experiment: Experiment) -> dict[str, Any]:
         "step_sizes": list(experiment.step_sizes),
         "noises": list(experiment.noises),
         "test_sets": experiment.test_sets,
+        **({"noisy_test_sets": noisy} if noisy else {}),
     }
 
 

@@ -100,7 +100,12 @@ RUNS = {
         variants={name: _AFFORDABLE[name] for name in _REPEATED}, seeds=(1, 2), test_sets=10
     ),
     # Each of these takes hours, and so is a run of its own.
-    "released-20-layers": _one_seed(variants={"full": source_setup("released")}, noises=NOISES),
+    "released-20-layers": _one_seed(
+        variants={"full": source_setup("released")},
+        noises=NOISES,
+        test_sets=110,
+        noisy_test_sets=20,
+    ),
     "released-no-feed-forward": _as_released("no feed-forward"),
     "released-linear": _as_released("linear"),
     "written-2-layers": Experiment(
