@@ -16,7 +16,7 @@ descent_steps = 50  # the Adam steps that gradient descent gets on each task; in
 runs = 0  # independent runs (0: the profile's); in [2, ∞) or 0
 
 # %%
-from itertools import pairwise, product
+from itertools import pairwise
 
 import pandas as pd
 import torch.nn.functional as F
@@ -126,9 +126,9 @@ show_source(Learner.tokens, Learner.forward, ranking_losses)
 # %% [markdown]
 # ## The race
 #
-# We train small models on the written recipe, one for each seed. Two longer runs come recorded:
-# our copy of the paper's 20-layer model on the written recipe, and 20 models of 3 layers on the
-# released one. Each model is tested on sets of 256 new tasks.
+# We train small models on the written recipe, one for each seed. The longer runs come recorded:
+# our copy of the paper's 20-layer model on each recipe, and 20 models of 3 layers on the released
+# one. Each model is tested on sets of 256 new tasks.
 
 # %%
 seeds = range(seed * runs, (seed + 1) * runs)
@@ -150,8 +150,11 @@ if profile == "paper":
     trained |= {(recipe, "20 layers"): train_and_test(source_setup(recipe)) for recipe in recipes}
 else:
     evidence, setting = "recorded", "scaled"
-    trained["written", "20 layers"] = load_recording("written-20-layers").tables["errors"]
     trained["released", "3 layers"] = load_recording("released-3-layers-fresh").tables["errors"]
+    for recipe in recipes:
+        trained[recipe, "20 layers"] = load_recording(f"{recipe}-20-layers").tables["errors"]
+    # We saw this model's first ten test sets before we chose how many more to use.
+    trained["released", "20 layers"] = trained["released", "20 layers"].query("test_set >= 10")
 if profile == "smoke":
     trained = {
         name: rows[rows.test_set.rank(method="dense") <= 2] for name, rows in trained.items()
@@ -164,8 +167,7 @@ if profile == "smoke":
 
 # %%
 frames = [rows.assign(recipe=recipe, method=model) for (recipe, model), rows in trained.items()]
-test_sets = pd.concat(frames)[["recipe", "test_set"]].drop_duplicates().to_numpy()
-for (recipe, test_set), noise in product(test_sets, noises):
+for recipe, test_set, noise in pd.concat(frames).groupby(["recipe", "test_set", "noise"]).groups:
     tasks = held_out_tasks(recipe, test_set, noise=noise).to(device)
     shots = [2, 3, 4, 5, 7, 10, 15, 19] if noise == 0 else [15]
     # The released code gives gradient descent fewer steps as the rewards get noisier.
@@ -204,11 +206,11 @@ authors = {
 authors = {name: pd.DataFrame(rows, noises, [2, 5, 15]) for name, rows in authors.items()}
 
 # %% tags=["hide-input"]
-released = next(key for key in trained if key[0] == "released")
+released = ("released", "20 layers")
 styles = {
     "small": (f"transformer, {layers} layers", COLORS["second variant"]),
     "20 layers": (f"transformer, 20 layers ({evidence})", COLORS["transformer"]),
-    "3 layers": ("transformer, 3 layers (recorded)", COLORS["transformer"]),
+    "3 layers": ("transformer, 3 layers (recorded)", COLORS["second variant"]),
     "gradient descent": ("gradient descent", COLORS["gradient descent"]),
     "mean response": ("mean response", COLORS["control"]),
     "best response": ("best response", COLORS["baseline"]),
@@ -243,21 +245,25 @@ for ax in axes:
 show(
     fig,
     "Error against the number of examples. Under the written recipe both transformers fall far "
-    "below gradient descent. Under the released recipe the transformer and gradient descent level "
+    "below gradient descent. Under the released recipe the transformers and gradient descent level "
     "off together near 0.3, on the authors' saved values.",
 )
 
 # %% [markdown]
-# Lines are means, and bands are 95% intervals over the test sets, each with its own trained model
-# (the 20-layer model was trained once). On the left, the transformers beat gradient descent from
+# Lines are means, and bands are 95% intervals over the test sets. A small model has one set to itself,
+# and each 20-layer model was trained once. On the left, the transformers beat gradient descent from
 # the start, and two layers do as well as twenty. Training has taught them what a task looks like,
-# whereas gradient descent knows only a short ranking, and overfits it. On the right, both settle on
-# the same level, which is also where the authors' open markers are. Only after two examples is
-# their transformer well behind ours.
+# whereas gradient descent knows only a short ranking, and overfits it. On the right, all settle on
+# about the same level, which is also where the authors' open markers are. Our 20-layer model starts
+# behind gradient descent, as theirs does.
 #
 # ## The verdict
 
 # %%
+retested = (
+    "Ten test sets of the recorded 20-layer model of the released recipe left this undecided. We set "
+    "them aside, and fixed 100 fresh ones before testing it again."
+)
 checks = []
 for recipe, model in trained:
     last, name = error(recipe, model), f"{recipe}, {model}"
@@ -277,15 +283,18 @@ ledger.claim(
     evidence=evidence,
     setting=setting,
     disclosure="Ten earlier 3-layer models gave a marginal result. These 20 have other seeds, and "
-    "we fixed their number before training them.",
+    f"we fixed their number before training them. {retested}",
 )
-blind = ratio_interval(error(*released, noise=1.0), error(*released, "gradient descent"))
+misled = error(*released, noise=1.0)
+blind = ratio_interval(misled, error(*released, "gradient descent")[misled.index])
 say(
-    f"""As a control, the released recipe's model with random rewards in its context has a ratio of
-    {blind:.1f}."""
+    f"""As a control, the released recipe's 20-layer model with random rewards in its context has a
+    ratio of {blind:.1f}."""
 )
 
 # %% [markdown]
+# The released recipe's 20-layer model passes narrowly, and another training seed might not.
+#
 # Equal errors do not show that the transformer runs gradient descent inside. Any two methods that
 # come close to minimising the same loss will agree, so [we will open it](aligner_inside.ipynb).
 #
@@ -308,19 +317,24 @@ ledger.claim(
     checks=checks,
     expected="fails",
     evidence=evidence,
-    setting=setting,
+    setting="source",
     disclosure="The transformer was first tested after 15 examples only. We added the other two "
-    "points knowing that our small model misses the first.",
+    f"points knowing that our small model misses the first. {retested}",
 )
+early = error(*released, shots=2)
 say(
-    f"""The last point alone would prove little: the mean response has
+    f"""After two examples our 20-layer model has {early.mean():.2f}, against their
+    {saved["transformer"][2]}, and its single test sets range from {early.min():.2f} to {early.max():.2f}.
+    The last point alone would prove little: the mean response has
     {error(*released, "mean response").mean():.3f} there, against their {saved["transformer"][15]}."""
 )
 
 # %% [markdown]
-# Our small transformer misses the first point by being too good. The likely cause is its training:
-# it spends its first steps on tasks of three examples, whereas in the authors' loss the prediction
-# after two examples accounts for 2 of 190 ranked responses. It is no evidence against their curve.
+# Five of the six points agree, and our transformer misses the sixth by being a little too good. That
+# is weak evidence against the authors' curve. The paper averages over 256 tasks, which is one of our
+# test sets, and our model is one training run. Training also hardly constrains this point:
+# the prediction after two examples accounts for 2 of the 190 ranked responses in the loss. Our 3-layer
+# models, which spend their first steps on short tasks, do far better there.
 #
 # ### A noisy critic
 #
@@ -339,12 +353,12 @@ axes[1].set(xticks=noises)
 show(
     fig,
     "Error after 15 examples against reward noise. Every curve rises. Under the released recipe "
-    "both methods end near chance; under the written recipe the transformers stay well below it.",
+    "all methods end near chance; under the written recipe the transformers stay well below it.",
 )
 
 # %% [markdown]
-# Self-correction is only as good as the critic. On the right, moderate noise hurts the transformer
-# more than gradient descent, and random rewards send both to chance. On the left the transformers
+# Self-correction is only as good as the critic. On the right, moderate noise hurts the transformers
+# more than gradient descent, and random rewards send all to chance. On the left the transformers
 # survive even $p = 1$, because the responses give the target away: the distractors are independent,
 # and cancel in an average.
 
@@ -353,7 +367,7 @@ checks = []
 for recipe, model in trained:
     for method in (model, "gradient descent"):
         levels = [error(recipe, model, method, noise=noise) for noise in noises]
-        rises = [difference_interval(after, before) for before, after in pairwise(levels)]
+        rises = [mean_interval((after - before).dropna()) for before, after in pairwise(levels)]
         name = f"{recipe}, {model}: least rise" + " of gradient descent" * (method != model)
         checks.append(above(name, min(rises, key=lambda rise: rise.low), 0))
 
@@ -386,13 +400,13 @@ axes[1].text(2, 2.6e-3, "least squares: 0", color=COLORS["variant"], fontsize="s
 show(
     fig,
     "Error against the number of examples, on a logarithmic scale. Copying the best response ends "
-    "below every transformer. Under the released recipe the transformer is level with the mean "
+    "below every transformer. Under the released recipe the transformers are level with the mean "
     "response, and least squares has no error.",
 )
 
 # %% [markdown]
 # The best of $n$ rewards is about $1 - 1/(n + 1)$, so the best response is nearly the target, and
-# copying it is hard to beat. Under the released recipe the transformer is little better than the
+# copying it is hard to beat. Under the released recipe the transformers are little better than the
 # mean response, which never looks at a reward. The table gives the errors after 15 examples, and
 # adds the paper's own measure, $\sum \lVert \hat y - Wx \rVert^2 / \sum \lVert Wx \rVert^2$.
 
@@ -450,17 +464,17 @@ show_table(
 
 # %% [markdown]
 # The wrong answer has the lower loss. So the level that both methods reach belongs to the
-# objective, and a larger model would not get under it. Keep this in mind for [the
+# objective, and 20 layers get no lower than 3. Keep this in mind for [the
 # ablations](ablations.ipynb).
 #
 # ## What differs from the source
 #
-# - **The 20-layer model** has the paper's size and training (width 96, 3 heads, 1,500 steps of Adam
-#   at $10^{-4}$, batches of 256), with matrix products in bfloat16. The paper appends a test token
-#   $(x, 0, 0)$ to each prefix; we put one in front, and predict at each example's own token.
+# - **The 20-layer models** have the paper's size and training: width 96, 3 heads, Adam at $10^{-4}$ and
+#   batches of 256. The written recipe has 1,500 steps, here in bfloat16, and the released one 3,000,
+#   in float32. The paper's text appends a test token $(x, 0, 0)$ to each prefix; we put one in front,
+#   and predict at each example's own token.
 # - **The small models** have width 48, and train on batches of 16 with aids that
-#   [the next chapter](ablations.ipynb) describes. The released recipe at full size runs only in
-#   the `paper` profile.
+#   [the next chapter](ablations.ipynb) describes.
 # - **"Normalised" is our reading.** The paper does not define its squared error, and its code
 #   reports $1 - \cos$. Under the released recipe nothing trains the length of $\hat y$, so the
 #   squared error means little there.

@@ -81,6 +81,14 @@ def test_each_variant_keeps_its_best_step_size():
     assert set(tables["errors"]["seed"]) == {0, 1}
 
 
+def test_only_a_seeds_first_test_sets_get_noise():
+    experiment = Experiment(
+        variants={"tiny": TINY}, seeds=[1], noises=[0, 0.5], test_sets=3, noisy_test_sets=2
+    )
+    errors = run_experiment(experiment, device="cpu")["errors"]
+    assert errors.groupby("noise")["test_set"].agg(set).to_dict() == {0: {3, 4, 5}, 0.5: {3, 4}}
+
+
 def test_a_resumed_training_ends_with_the_same_weights(tmp_path):
     stopped = Training(TINY, "cpu")
     for _ in range(3):
@@ -121,6 +129,7 @@ def test_divergence_is_an_error():
         (lambda: Experiment(variants={}), "needs a variant"),
         (lambda: Experiment(variants={"a": TINY}, seeds=[1, 1]), "differ"),
         (lambda: Experiment(variants={"a": TINY}, noises=[2]), "probability"),
+        (lambda: Experiment(variants={"a": TINY}, noisy_test_sets=2), "between 1 and test_sets=1"),
     ],
 )
 def test_impossible_settings_are_refused(call, cause):

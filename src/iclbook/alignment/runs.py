@@ -131,7 +131,6 @@ RUNS = {
 
 # The book does not hold these yet. The `source-` runs need a GPU.
 UNRECORDED = (
-    "released-20-layers",
     "released-no-feed-forward",
     "released-linear",
     "source-written",
