@@ -259,16 +259,16 @@ show(
 
 
 # %%
-def pairs_of(table, first, second):
-    """Two variants' results under each seed that has both; if only one has, on each test set."""
-    both = table[[first, second]].dropna()
-    by_seed = both.groupby("seed").mean()
-    rows = by_seed if len(by_seed) > 1 else both
-    return rows[first], rows[second]
+def paired(table, *names):
+    """Variants' results under each seed that has them all; if only one has, on each test set."""
+    complete = table[list(names)].dropna()
+    by_seed = complete.groupby("seed").mean()
+    rows = by_seed if len(by_seed) > 1 else complete
+    return [rows[name] for name in names]
 
 
 def share_of_gain(gain, variant):
-    kept, whole = pairs_of(gain, variant, "full")
+    kept, whole = paired(gain, variant, "full")
     return mean_interval(kept / whole)
 
 
@@ -280,7 +280,7 @@ def criteria(error, gain, shallowest, deepest):
     """The checks of the four findings, from tables with a column for each variant."""
 
     def ratio(first, second):
-        return ratio_interval(*pairs_of(error, first, second))
+        return ratio_interval(*paired(error, first, second))
 
     return {
         "depth": [at_least("shallowest / deepest", ratio(shallowest, deepest), 1.5)],
@@ -296,7 +296,7 @@ def criteria(error, gain, shallowest, deepest):
 
 def nothing_to_lose(*gains):
     """An ablation says nothing if the full model has not learned to use the rewards either."""
-    learned = all(mean_interval(gain["full"]).low > 0 for gain in gains)
+    learned = all(mean_interval(*paired(gain, "full")).low > 0 for gain in gains)
     return None if learned else "the full model does not beat a predictor that ignores the rewards"
 
 
@@ -401,15 +401,22 @@ show_table(
 # Adam at $10^{-4}$ on batches of 256, and no aids. We take the experiment as the paper describes it,
 # which is the [written recipe](trained_alignment.ipynb), and again change one thing at a time.
 
+
 # %%
+def recorded_tables(*names):
+    parts = [load_recording(name).tables for name in names]
+    return {
+        table: pd.concat([part[table] for part in parts], ignore_index=True) for table in parts[0]
+    }
+
+
 if profile == "paper":
     full = source_setup("written")
     variants = ablation_variants(full, depths=(5, 10))
     variants["no rewards"] = replace(full, sees_rewards=False)
     large = run_experiment(Experiment(variants=variants, seeds=seeds, test_sets=10), device=device)
 else:
-    parts = load_recording("written-ablations"), load_recording("written-ablations-repeated")
-    large = {name: pd.concat(part.tables[name] for part in parts) for name in ("errors", "losses")}
+    large = recorded_tables("written-ablations", "written-ablations-repeated")
 
 # %% tags=["hide-input"]
 tested = large["errors"].query("shots == 15")
@@ -482,7 +489,7 @@ say(
 # not ask for the target, which ranks worse than the controls do, and it depends on the prediction's
 # length, which the cosine ignores.
 #
-# The paper may well be right about feed-forward layers. Without them the model finds the target's
+# On this recipe, feed-forward layers may well matter. Without them the model finds the target's
 # direction, but learns the ranking slowly, and is still catching up when the paper's training ends.
 # Each of our three seeds keeps under half of the gain. Yet they differ so much that the interval of
 # their mean reaches past one half, which leaves the claim undecided.
@@ -492,7 +499,7 @@ say(
 # These are the paper's four findings one by one, on the large models.
 
 # %%
-shared = {"evidence": evidence, "setting": "source", "out_of_scope": nothing_to_lose(seed_gain)}
+shared = {"evidence": evidence, "setting": "source", "out_of_scope": nothing_to_lose(large_gain)}
 scope = "All on the written recipe, at the paper's size and with its training."
 resized = (
     "We first judged this on our small models, and knew their results and the full model's error. "
@@ -564,43 +571,86 @@ show_source(released_variants)
 ablated = ["linear", "no feed-forward"]
 if profile == "paper":
     variants = {name: released_variants()[name] for name in ablated}
-    experiment = Experiment(variants={"full": source_setup("released"), **variants}, seeds=seeds)
-    models = run_experiment(experiment, device=device)["models"]
-    own_losses, stand_in = models.pivot(index="seed", columns="variant")["validation_loss"], None
+    variants["full"] = source_setup("released")
+    own = run_experiment(Experiment(variants=variants, seeds=seeds, test_sets=10), device=device)
 else:
-    own_losses = losses["three tokens"].drop(columns=ablated)
-    own_losses = own_losses.rename(columns={f"{name}, no mask": name for name in ablated})
-    stand_in = "these are our small, aided models without a mask: the large ones have not been run"
-own_gains = blind_loss - own_losses
+    own = recorded_tables("released-20-layers", "released-no-feed-forward")
+own_errors = own["errors"].query("noise == 0")
 
+# As in training, the prediction after n examples counts for the n responses that it ranks.
+weighted = own_errors.assign(loss=own_errors["ranking"] * own_errors["shots"] / sum(range(20)))
+own_gain = blind_loss - weighted.pivot_table("loss", ["seed", "test_set"], "variant", "sum")
+
+# %% tags=["hide-input"]
+colors = {"full": COLORS["transformer"], "no feed-forward": COLORS["variant"]}
+style = {"hue": "variant", "palette": colors | {"linear": COLORS["baseline"]}}
+fig, axes = figure(2, height=3.4)
+curves(axes[0], own["losses"], "step", "loss", legend=False, **style)
+curves(axes[1], own_errors.query("shots >= 2"), "shots", "cosine", **style)
+axes[0].axhline(CHANCE_LOSS, color=COLORS["chance"], ls=":")
+axes[1].axhline(1, color=COLORS["chance"], ls=":")
+axes[0].set(xlabel="training step", ylabel="ranking loss")
+axes[1].set(xlabel="examples seen", ylabel="error, 1 − cosine", ylim=(0, 1.1))
+axes[1].set(xticks=[2, 5, 10, 15, 19])
+axes[1].legend(title=None)
+show(
+    fig,
+    "The full model's training loss falls from the start. Without feed-forward layers it stays near "
+    "chance for 1,700 steps, and then drops to the same level. Both end with an error near 0.3.",
+)
+
+# %% [markdown]
+# On the left is the training loss, and dotted lines mark chance. For more than half of its training, the
+# model without feed-forward layers looks like the paper's failure. Then it leaves the plateau, and
+# catches up within a few hundred steps. Had we stopped at the 1,500 steps of the paper's text, we too
+# would have reported that it does not learn.
+#
+# On the right, that model is as good after two examples as after nineteen. This is the lost mask at work:
+# every prediction can read the whole task, later examples included.
+
+# %%
+checks = [keeps_under_half(own_gain, name) for name in ablated if name in own_gain]
+# One variant can refute a claim about each of two, but cannot confirm it.
+incomplete = "linear" not in own_gain and all(check.met is not False for check in checks)
+one_variant = (
+    ""
+    if "linear" in own_gain
+    else " Released linear attention was not run, and the other two models were trained once, so the "
+    "interval covers the test tasks alone."
+)
 ledger.claim(
     "ablation.as-released",
     "The released variants, at the source's size, fail as the paper shows.",
     source="Wang et al., released code",
     criterion="Released linear attention and the released model without feed-forward layers each "
     "keep under half of the full model's gain in ranking loss.",
-    checks=[keeps_under_half(own_gains, name) for name in ablated],
-    out_of_scope=stand_in or nothing_to_lose(own_gains),
-    expected="inconclusive",
+    checks=checks,
+    out_of_scope="released linear attention has not been trained at this size"
+    if incomplete
+    else nothing_to_lose(own_gain),
+    expected="fails",
     evidence=evidence,
-    setting=setting,
-    disclosure=f"{new_gain} {gated}",
+    setting="source",
+    disclosure=f"{new_gain} {gated}{one_variant}",
 )
 
 # %% [markdown]
-# Our nearest small models keep most of the gain. That does not decide the claim, because the aids
-# carry them off the very plateau on which a large, unaided model might stay. The `paper` profile
-# decides it.
+# The claim needs both variants to fail, so this one decides it, and says nothing about linear
+# attention. Nor does it show that the authors' plot is wrong. The time spent on a plateau depends on the
+# seed, and their run may have stayed there to the end. It does show that this architecture can learn the
+# task within their budget.
 #
 # ## What differs from the source
 #
-# - **The recipe at the paper's size.** Our large models follow the paper's text, with three training
-#   seeds, or one for 10 layers and for 1 and 6 heads. The authors' code has the other recipe, three
-#   tokens to an example and 3,000 steps, which we have run only on small models with aids. The `paper`
-#   profile runs both recipes at full size under five seeds. It needs a GPU, and we have not run it.
-# - **Precision.** The first seed's matrix products were in bfloat16, and the others' in float32.
+# - **Seeds at the paper's size.** The written recipe has three, or one for 10 layers and for 1 and 6
+#   heads. The released recipe has one, of two models. The `paper` profile runs both recipes at full
+#   size under five seeds. It needs a GPU, and we have not run it.
+# - **Precision.** The written recipe's first seed multiplied in bfloat16, and the other large models in
+#   float32.
+# - **Our sequences end at the last query.** The released code appends a twentieth response and reward,
+#   which no prediction ranks, and which only a model without a mask could read.
 # - **Our linear attention averages** over the visible tokens, where the released one sums.
-# - **Our variants without a mask change nothing else.** The released ones are separate models with
+# - **Our small variants without a mask change nothing else.** The released ones are separate models with
 #   PyTorch's default initialisation, and the one without feed-forward layers also normalises its
 #   residual stream after every block. Starting on short tasks may also cost a model more when it
 #   has no mask (exercise 3), so the size of that gap is specific to our training.

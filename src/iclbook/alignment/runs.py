@@ -131,7 +131,6 @@ RUNS = {
 
 # The book does not hold these yet. The `source-` runs need a GPU.
 UNRECORDED = (
-    "released-no-feed-forward",
     "released-linear",
     "source-written",
     "source-written-three-tokens",
