@@ -636,8 +636,8 @@ ledger.claim(
 
 # %% [markdown]
 # The claim needs both variants to fail, so this one decides it, and says nothing about linear
-# attention. Nor does it show that the authors' plot is wrong. The time spent on a plateau depends on the
-# seed, and their run may have stayed there to the end. It does show that this architecture can learn the
+# attention. Nor does it show that the authors' plot is wrong. The time spent on a plateau can depend on
+# the seed, and their run may have stayed there to the end. It does show that this architecture can learn the
 # task within their budget.
 #
 # ## What differs from the source

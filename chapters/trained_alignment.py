@@ -331,7 +331,7 @@ say(
 
 # %% [markdown]
 # Five of the six points agree, and our transformer misses the sixth by being a little too good. That
-# is weak evidence against the authors' curve. The paper averages over 256 tasks, which is one of our
+# is weak evidence against the authors' curve. The paper averages over 256 tasks, the size of one of our
 # test sets, and our model is one training run. Training also hardly constrains this point:
 # the prediction after two examples accounts for 2 of the 190 ranked responses in the loss. Our 3-layer
 # models, which spend their first steps on short tasks, do far better there.
