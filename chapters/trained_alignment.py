@@ -264,6 +264,10 @@ retested = (
     "Ten test sets of the recorded 20-layer model of the released recipe left this undecided. We set "
     "them aside, and fixed 100 fresh ones before testing it again."
 )
+also_retested = (
+    "We replaced ten test sets of the recorded 20-layer model of the released recipe with fresh ones, "
+    "for the sake of two other claims. This verdict was the same on those ten."
+)
 checks = []
 for recipe, model in trained:
     last, name = error(recipe, model), f"{recipe}, {model}"
@@ -380,6 +384,7 @@ ledger.claim(
     expected="holds",
     setting=setting,
     evidence=evidence,
+    disclosure=also_retested,
 )
 unmoved = error(*released, "mean response", noise=1.0) - error(*released, "mean response")
 say(
@@ -434,6 +439,7 @@ ledger.claim(
     expected="fails",
     evidence=evidence,
     setting="source",
+    disclosure=also_retested,
 )
 
 # %% [markdown]
