@@ -19,6 +19,7 @@ runs = 0  # independent runs (0: the profile's); in [2, ∞) or 0
 import math
 from dataclasses import replace
 
+import numpy as np
 import pandas as pd
 import seaborn as sns
 
@@ -208,11 +209,19 @@ errors, losses = (
     }
     for measure in ("cosine", "validation_loss")
 )
-# Equal scores give n responses the loss log n!, and we report the loss per ranked response.
-CHANCE_LOSS = sum(math.lgamma(n + 1) for n in range(20)) / sum(range(20))
-blind_loss = min(CHANCE_LOSS, blind["validation_loss"].mean())
 depths = {name: int(name.split()[1]) for name in errors["one token"] if name.startswith("depth")}
 by_depth = sorted([*depths, "full"], key=lambda name: depths.get(name, full_depth))
+
+# As in training, the prediction after n examples counts for the n responses that it ranks.
+ranked = range(1, 20)
+CHANCE_LOSS = sum(math.lgamma(n + 1) for n in ranked) / sum(ranked)  # equal scores cost log n!
+by_mean = []
+for test_set in range(10):
+    tasks = held_out_tasks("released", test_set)
+    mean = simple_baselines(tasks, ranked)["mean response"]
+    by_mean.append(np.average(ranking_losses("released", mean, tasks, ranked), weights=ranked))
+mean_loss = np.mean(by_mean)
+blind_loss = min(CHANCE_LOSS, mean_loss, blind["validation_loss"].mean())
 
 
 # %% tags=["hide-input"]
@@ -303,6 +312,7 @@ def nothing_to_lose(*gains):
 new_gain = (
     "We first measured gains in 1 − cosine, and changed the measure with the results in view."
 )
+new_control = "We added the mean response to the controls on finding that it ranks best among them."
 gated = "With the results in view, we added the condition that the full model itself must gain."
 gains = {layout: blind_loss - losses[layout] for layout in layouts}
 found = {
@@ -327,13 +337,14 @@ ledger.claim(
     headline=True,
     evidence=evidence,
     setting=setting,
-    disclosure=f"{new_gain} {gated}",
+    disclosure=f"{new_gain} {new_control} {gated}",
 )
 
 # %% tags=["hide-input"]
 say(
-    f"""Without the rewards, a trained model has a loss of {blind["validation_loss"].mean():.3f}, and
-    equal scores for all responses have {CHANCE_LOSS:.3f}. Gains count from the lower of the two."""
+    f"""Without the rewards, a trained model has a loss of {blind["validation_loss"].mean():.3f}, the
+    mean response {mean_loss:.3f}, and equal scores for all responses {CHANCE_LOSS:.3f}. Gains count
+    from the lowest of the three."""
 )
 if "unaided" in errors["three tokens"]:
     unaided = share_of_gain(gains["three tokens"], "unaided")
@@ -572,78 +583,90 @@ ablated = ["linear", "no feed-forward"]
 if profile == "paper":
     variants = {name: released_variants()[name] for name in ablated}
     variants["full"] = source_setup("released")
-    own = run_experiment(Experiment(variants=variants, seeds=seeds, test_sets=10), device=device)
+    experiment = Experiment(variants=variants, seeds=seeds, noises=(0.0, 1.0), test_sets=10)
+    own = run_experiment(experiment, device=device)
 else:
-    own = recorded_tables("released-20-layers", "released-no-feed-forward")
+    own = recorded_tables("released-20-layers", "released-linear", "released-no-feed-forward")
 own_errors = own["errors"].query("noise == 0")
 
-# As in training, the prediction after n examples counts for the n responses that it ranks.
-weighted = own_errors.assign(loss=own_errors["ranking"] * own_errors["shots"] / sum(range(20)))
+weighted = own_errors.assign(loss=own_errors["ranking"] * own_errors["shots"] / sum(ranked))
 own_gain = blind_loss - weighted.pivot_table("loss", ["seed", "test_set"], "variant", "sum")
 
 # %% tags=["hide-input"]
-colors = {"full": COLORS["transformer"], "no feed-forward": COLORS["variant"]}
-style = {"hue": "variant", "palette": colors | {"linear": COLORS["baseline"]}}
+roles = {"full": "transformer", "linear": "baseline", "no feed-forward": "variant"}
+style = {"hue": "variant", "palette": {name: COLORS[role] for name, role in roles.items()}}
 fig, axes = figure(2, height=3.4)
 curves(axes[0], own["losses"], "step", "loss", legend=False, **style)
 curves(axes[1], own_errors.query("shots >= 2"), "shots", "cosine", **style)
 axes[0].axhline(CHANCE_LOSS, color=COLORS["chance"], ls=":")
+axes[0].axhline(mean_loss, color=COLORS["control"], ls="--", lw=1)
 axes[1].axhline(1, color=COLORS["chance"], ls=":")
 axes[0].set(xlabel="training step", ylabel="ranking loss")
 axes[1].set(xlabel="examples seen", ylabel="error, 1 − cosine", ylim=(0, 1.1))
 axes[1].set(xticks=[2, 5, 10, 15, 19])
-axes[1].legend(title=None)
+axes[1].legend(title=None, loc="upper right", bbox_to_anchor=(1, 0.88))
 show(
     fig,
-    "The full model's training loss falls from the start. Without feed-forward layers it stays near "
-    "chance for 1,700 steps, and then drops to the same level. Both end with an error near 0.3.",
+    "The full model's training loss falls from the start. Both variants settle just above the loss of "
+    "the mean response. Linear attention stays there, and the model without feed-forward layers drops "
+    "to the full model's level after 1,700 steps. All three end with an error between 0.28 and 0.35.",
 )
 
 # %% [markdown]
-# On the left is the training loss, and dotted lines mark chance. For more than half of its training, the
-# model without feed-forward layers looks like the paper's failure. Then it leaves the plateau, and
-# catches up within a few hundred steps. Had we stopped at the 1,500 steps of the paper's text, we too
-# would have reported that it does not learn.
+# On the left is the training loss. Dotted lines mark chance, and the dashed line is the mean response.
+# Both variants settle on a plateau just above it. For more than half of its training, the model without
+# feed-forward layers looks like the paper's failure. Then it leaves, and catches up within a few hundred
+# steps. Had we stopped at the 1,500 steps of the paper's text, we too would have reported that it does
+# not learn. Linear attention never leaves.
 #
-# On the right, that model is as good after two examples as after nineteen. This is the lost mask at work:
-# every prediction can read the whole task, later examples included.
+# On the right, both variants are as good after two examples as after nineteen. This is the lost mask at
+# work: every prediction can read the whole task, later examples included. The error also makes linear
+# attention look nearly as good as the others. Has it learned anything about the rewards? We replace
+# them all with random numbers, and measure the error after 15 examples again.
+
+# %% tags=["hide-input"]
+after_15 = own["errors"].query("shots == 15 and noise in (0, 1)")
+shared_sets = after_15.pivot_table("cosine", "test_set", ["variant", "noise"]).dropna()
+by_rewards = shared_sets.mean().unstack("noise")
+by_rewards.columns = ["error, true rewards", "error, random rewards"]
+show_table(by_rewards.map("{:.3f}".format).reset_index())
+
+# %% [markdown]
+# Random rewards mislead the two models that use them, and make no difference to linear attention. It
+# ignores the rewards, and owes its low error to the responses alone, as the mean response does.
 
 # %%
-checks = [keeps_under_half(own_gain, name) for name in ablated if name in own_gain]
-# One variant can refute a claim about each of two, but cannot confirm it.
-incomplete = "linear" not in own_gain and all(check.met is not False for check in checks)
-one_variant = (
-    ""
-    if "linear" in own_gain
-    else " Released linear attention was not run, and the other two models were trained once, so the "
-    "interval covers the test tasks alone."
-)
+one_seed = ""
+if profile != "paper":
+    one_seed = " Each model was trained once, so the intervals cover the test tasks alone."
 ledger.claim(
     "ablation.as-released",
     "The released variants, at the source's size, fail as the paper shows.",
     source="Wang et al., released code",
     criterion="Released linear attention and the released model without feed-forward layers each "
     "keep under half of the full model's gain in ranking loss.",
-    checks=checks,
-    out_of_scope="released linear attention has not been trained at this size"
-    if incomplete
-    else nothing_to_lose(own_gain),
+    checks=[keeps_under_half(own_gain, name) for name in ablated],
+    out_of_scope=nothing_to_lose(own_gain),
     expected="fails",
     evidence=evidence,
     setting="source",
-    disclosure=f"{new_gain} {gated}{one_variant}",
+    disclosure=f"{new_gain} {new_control} {gated}{one_seed}",
 )
 
 # %% [markdown]
-# The claim needs both variants to fail, so this one decides it, and says nothing about linear
-# attention. Nor does it show that the authors' plot is wrong. The time spent on a plateau can depend on
-# the seed, and their run may have stayed there to the end. It does show that this architecture can learn the
-# task within their budget.
+# So half of the claim holds: the released linear attention fails, as the paper reports. That does not
+# yet convict the missing softmax. This variant also loses the mask, starts from other weights and sums
+# over its tokens, and our linear models without those changes keep most of the gain. It may also
+# just be slow, like the variant that shared its plateau.
+#
+# The claim fails on that other variant, which does not show that the authors' plot is wrong. The time
+# spent on a plateau can depend on the seed, and their run may have stayed there to the end. It does
+# show that this architecture can learn the task within their budget.
 #
 # ## What differs from the source
 #
 # - **Seeds at the paper's size.** The written recipe has three, or one for 10 layers and for 1 and 6
-#   heads. The released recipe has one, of two models. The `paper` profile runs both recipes at full
+#   heads. The released recipe has one. The `paper` profile runs both recipes at full
 #   size under five seeds. It needs a GPU, and we have not run it.
 # - **Precision.** The written recipe's first seed multiplied in bfloat16, and the other large models in
 #   float32.

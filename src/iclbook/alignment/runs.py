@@ -57,7 +57,8 @@ _one_seed = partial(Experiment, seeds=(0,), test_sets=10)
 
 
 def _as_released(variant: str) -> Experiment:
-    return _one_seed(variants={variant: released_variants()[variant]})
+    """A test with all rewards replaced by noise shows whether the model reads them."""
+    return _one_seed(variants={variant: released_variants()[variant]}, noises=(0.0, 1.0))
 
 
 _INSPECTED_SEEDS = tuple(range(20, 36))
@@ -129,9 +130,8 @@ RUNS = {
     ),
 }
 
-# The book does not hold these yet. The `source-` runs need a GPU.
+# The book does not hold these yet: they need a GPU.
 UNRECORDED = (
-    "released-linear",
     "source-written",
     "source-written-three-tokens",
     "source-released",
