@@ -478,7 +478,7 @@ training = large["losses"].pivot_table("loss", "step", "variant")
 lag = training["no feed-forward"] - training["full"]
 halfway, end = lag.index[len(lag) // 2 - 1], lag.index[-1]
 say(
-    f"""Bars are 95% intervals over {len(shares)} training seeds; a variant trained once has none.
+    f"""Bars are 95% intervals over {len(shares)} training seeds.
     Gains count from the better of the two orange controls, which ignore the rewards, and the dashed
     line is our criterion of one half. In the paper's own measure, the squared error, the seven variants
     lie between {squared.min():.3f} and {squared.max():.3f}.
@@ -493,7 +493,8 @@ say(
 # No variant collapses. A blind guess has an error of 1, and every model is well below even
 # the controls. One head does as well as three, and linear attention is only a little worse. The
 # likely cause is the one that we began with: [a weighted average](aligner_inside.ipynb) does this task,
-# and each variant can compute one.
+# and each variant can compute one. Six heads look like three as well, though three seeds are too few
+# to put them within the 20% that our criterion asks for.
 #
 # The two panels disagree about the rest. Five layers have a *lower* error than twenty, and so does
 # the model without feed-forward layers, yet both rank worse. There is no contradiction. This loss does
@@ -516,10 +517,9 @@ resized = (
     "We first judged this on our small models, and knew their results and the full model's error. "
     + gated
 )
-more_seeds = one_seed = small_control = ""
+more_seeds = small_control = ""
 if profile != "paper":
     more_seeds = " We saw one seed at this size, and then fixed two more before training either."
-    one_seed = " One and six heads were trained once, so the intervals cover the test tasks alone."
     small_control = " The trained control that sees no rewards is a small model."
 regained = f"{resized}{more_seeds} {new_gain}{small_control}"
 ledger.claim(
@@ -552,7 +552,7 @@ ledger.claim(
     f"three. {scope}",
     checks=at_size["heads"],
     expected="fails",
-    disclosure=resized + one_seed,
+    disclosure=resized + more_seeds,
     **shared,
 )
 ledger.claim(
@@ -665,9 +665,8 @@ ledger.claim(
 #
 # ## What differs from the source
 #
-# - **Seeds at the paper's size.** The written recipe has three, or one for 10 layers and for 1 and 6
-#   heads. The released recipe has one. The `paper` profile runs both recipes at full
-#   size under five seeds. It needs a GPU, and we have not run it.
+# - **Seeds at the paper's size.** The written recipe has three, and the released recipe one. The
+#   `paper` profile runs both at full size under five seeds. It needs a GPU, and we have not run it.
 # - **Precision.** The written recipe's first seed multiplied in bfloat16, and the other large models in
 #   float32.
 # - **Our sequences end at the last query.** The released code appends a twentieth response and reward,

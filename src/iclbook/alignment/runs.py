@@ -76,7 +76,6 @@ KEPT_WEIGHTS = {
 _AFFORDABLE = ablation_variants(source_setup("written"), depths=(5, 10)) | {
     "no rewards": Setup(layers=2, steps=1500, batch=32, sees_rewards=False)
 }
-_REPEATED = ("full", "depth 5", "linear", "no feed-forward", "no rewards")
 
 _ONE_TOKEN = Setup(recipe="released", steps=800)
 _THREE_TOKENS = replace(_ONE_TOKEN, tokens_per_example=3)
@@ -97,9 +96,7 @@ RUNS = {
         variants={"full": source_setup("written")}, seeds=(0,), noises=NOISES, test_sets=5
     ),
     "written-ablations": _one_seed(variants=_AFFORDABLE),
-    "written-ablations-repeated": Experiment(
-        variants={name: _AFFORDABLE[name] for name in _REPEATED}, seeds=(1, 2), test_sets=10
-    ),
+    "written-ablations-repeated": Experiment(variants=_AFFORDABLE, seeds=(1, 2), test_sets=10),
     # Each of these takes hours, and so is a run of its own.
     "released-20-layers": _one_seed(
         variants={"full": source_setup("released")},
