@@ -1,8 +1,10 @@
 """Loading a pretrained model and its tokeniser, from a folder, the cache or the hub."""
 
+import hashlib
 import logging
 import warnings
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -14,6 +16,14 @@ from iclbook.lab.devices import pick_device
 from iclbook.lab.onednn import prefers_onednn, use_onednn
 
 _HUB_SECONDS = 5
+# What transformers reads of a folder. Notes, results and a trainer's state may lie there too.
+_MODEL_FILES = (
+    *("config.json", "generation_config.json", "adapter_*"),
+    *("*.safetensors", "*.safetensors.index.json", "pytorch_model*"),
+    *("tokenizer*", "*vocab*", "merges.txt", "special_tokens_map.json", "added_tokens.json"),
+    *("*.model", "*.spm", "*.codes", "*.tiktoken", "tekken.json"),
+    *("chat_template.*", "additional_chat_templates/*"),
+)
 
 # flan-t5 and SmolLM3 get this advice to their authors, though they work correctly.
 logging.getLogger("transformers.tokenization_utils_tokenizers").addFilter(
@@ -25,7 +35,7 @@ logging.getLogger("transformers.modeling_utils").addFilter(
 
 
 class Pretrained(NamedTuple):
-    """`revision` is the hub's commit, or None for a folder."""
+    """`revision` is that of `revision_of`."""
 
     model: Any
     tokenizer: Any
@@ -40,6 +50,29 @@ def cached_revision(name: str) -> str | None:
         if isinstance(config := try_to_load_from_cache(name, "config.json"), str):
             return Path(config).parent.name
     return None
+
+
+def _file_digest(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def revision_of(name: str) -> str | None:
+    """A digest of a folder's model, or else the cached commit of a hub's. It needs no network.
+
+    The digest is of every byte, at about a gigabyte a second for each shard. It does not depend
+    on the files' dates, or on where the folder lies.
+    """
+    if not (folder := Path(name)).is_dir():
+        return cached_revision(name)
+    if not (folder / "config.json").is_file():
+        return None
+    found = {path for pattern in _MODEL_FILES for path in folder.glob(pattern) if path.is_file()}
+    names = sorted(path.relative_to(folder).as_posix() for path in found)
+    with ThreadPoolExecutor() as pool:
+        digests = pool.map(_file_digest, (folder / one for one in names))
+    listing = "".join(f"{digest} {one}\n" for digest, one in zip(digests, names, strict=True))
+    return f"sha256:{hashlib.sha256(listing.encode()).hexdigest()[:32]}"
 
 
 def _load(name: str, dtype: str, *, cached: bool) -> tuple[Any, Any]:
@@ -116,6 +149,4 @@ def load_pretrained(
             model = PeftModel.from_pretrained(model, adapter, torch_device="cpu").merge_and_unload()
     if prefers_onednn(place):
         use_onednn(model)
-    return Pretrained(
-        model.to(place).eval(), tokenizer, None if is_folder else cached_revision(name)
-    )
+    return Pretrained(model.to(place).eval(), tokenizer, revision_of(name))
