@@ -135,3 +135,20 @@ def test_divergence_is_an_error():
 def test_impossible_settings_are_refused(call, cause):
     with pytest.raises(ValueError, match=cause):
         call()
+
+
+def test_an_earlier_step_has_the_errors_of_a_training_that_ends_there():
+    # Without aids the step size does not depend on the length of the training.
+    setup = replace(TINY, aided=False)
+    long = run_experiment(Experiment({"a": setup}, (0,), earlier_steps=(2,)), device="cpu")
+    short = run_experiment(Experiment({"a": replace(setup, steps=2)}, (0,)), device="cpu")
+    assert long["earlier_errors"].drop(columns="step").equals(short["errors"])
+    assert not long["errors"].equals(short["errors"])
+
+
+def test_earlier_weights_survive_in_a_checkpoint_and_cannot_be_had_afterwards(tmp_path):
+    options = {"device": "cpu", "checkpoint": tmp_path / "model.pt"}
+    first, again = (train(TINY, earlier_steps=[2], **options) for _ in range(2))
+    torch.testing.assert_close(again.earlier_weights, first.earlier_weights)
+    with pytest.raises(ValueError, match="past step 3"):
+        train(TINY, earlier_steps=[3], **options)

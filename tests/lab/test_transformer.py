@@ -76,6 +76,21 @@ def test_a_normalised_stream_matches_a_plain_forward_pass(feed_forward):
     torch.testing.assert_close(model(tokens()), torch.stack(expected))
 
 
+def test_gpt2_blocks_differ_from_gpt2_in_the_outer_biases_alone():
+    sizes = {"max_tokens": 58, "width": 96, "layers": 1, "heads": 3}
+    plain, mixed = (
+        Transformer(5, 96, generator=seeded(0), initialisation=kind, **sizes).state_dict()
+        for kind in ("gpt2", "gpt2-blocks")
+    )
+    differing = {name for name in plain if not plain[name].equal(mixed[name])}
+    assert differing == {"read_in.bias", "read_out.bias"}
+    with torch.random.fork_rng():
+        torch.manual_seed(0)
+        for name, inputs in (("read_in.bias", 5), ("read_out.bias", 96)):
+            theirs = torch.nn.Linear(inputs, 96).bias.detach()
+            assert ks_2samp(mixed[name], theirs).pvalue > 1e-4
+
+
 def test_the_pytorch_initialisation_is_that_of_torchs_own_layers():
     sizes = {"max_tokens": 58, "width": 96, "layers": 1, "heads": 3}
     model = Transformer(5, 96, generator=seeded(0), initialisation="pytorch", **sizes)

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping, Sequence
+from copy import deepcopy
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -15,7 +16,7 @@ from iclbook.alignment.keeping import save_aligner
 from iclbook.alignment.learner import Learner, Setup
 from iclbook.alignment.prefix_loss import ranking_losses
 from iclbook.alignment.tasks import EXAMPLES, draw_tasks, held_out_tasks, prediction_errors
-from iclbook.alignment.training import train, training_loss
+from iclbook.alignment.training import Training, train, training_loss
 from iclbook.lab import seeded, sweep
 from iclbook.lab.recorded import describe_hardware
 
@@ -31,7 +32,8 @@ class Experiment:
     With `step_sizes`, each variant first tries them all under a seed of its own, and keeps the one
     with the lowest loss on validation tasks. Each model is tested at each of the reward `noises`
     on `test_sets` sets, which it shares with the other variants of its seed. If `noisy_test_sets`
-    is given, only that many of them are tested at a noise above 0.
+    is given, only that many of them are tested at a noise above 0. It is tested after each of the
+    `earlier_steps` too.
     """
 
     variants: Mapping[str, Setup]
@@ -40,6 +42,7 @@ class Experiment:
     noises: Sequence[float] = (0.0,)
     test_sets: int = 1
     noisy_test_sets: int | None = None
+    earlier_steps: Sequence[int] = ()
 
     def __post_init__(self) -> None:
         if not (self.variants and self.seeds and self.noises) or self.test_sets < 1:
@@ -52,6 +55,11 @@ class Experiment:
             raise ValueError(
                 f"noisy_test_sets must lie between 1 and test_sets={self.test_sets}, "
                 f"got {self.noisy_test_sets}"
+            )
+        last = min(setup.steps for setup in self.variants.values())
+        if not all(1 <= step <= last for step in self.earlier_steps):
+            raise ValueError(
+                f"earlier_steps must lie between 1 and {last}, got {list(self.earlier_steps)}"
             )
 
 
@@ -77,6 +85,14 @@ def _test(learner: Learner, experiment: Experiment, device: torch.device) -> lis
             errors["ranking"] = ranking_losses(recipe, predictions, tasks, shots).tolist()
             labels = {"test_set": test_set, "noise": noise}
             rows += [labels | row for row in errors.to_dict("records")]
+    return rows
+
+
+def _test_earlier(training: Training, experiment: Experiment) -> list[dict]:
+    rows, learner = [], deepcopy(training.learner)
+    for step in experiment.earlier_steps:
+        learner.load_state_dict(training.earlier_weights[step])
+        rows += [{"step": step} | row for row in _test(learner, experiment, training.device)]
     return rows
 
 
@@ -110,8 +126,15 @@ def _one_model(
     setup = replace(setup, lr=lr) if lr is not None else setup
     label = f"{variant} seed {seed}" if lr is None else f"{variant} lr {lr}"
     checkpoint = checkpoints / _file_name(label, ".pt") if checkpoints else None
-    training = train(setup, device=device, checkpoint=checkpoint, progress=progress)
-    if keep and seed != TUNING_SEED:
+    tested = seed != TUNING_SEED
+    training = train(
+        setup,
+        device=device,
+        checkpoint=checkpoint,
+        progress=progress,
+        earlier_steps=experiment.earlier_steps,
+    )
+    if keep and tested:
         save_aligner(training.learner, keep / kept_file(variant, seed))
     first_losses = enumerate(training.losses[:_FIRST_STEPS], start=1)
     return {
@@ -120,9 +143,8 @@ def _one_model(
         "seconds": training.seconds,
         "precision": training.precision,
         "hardware": describe_hardware(training.device),
-        "errors": []
-        if seed == TUNING_SEED
-        else _test(training.learner, experiment, training.device),
+        "errors": _test(training.learner, experiment, training.device) if tested else [],
+        "earlier_errors": _test_earlier(training, experiment) if tested else [],
         "losses": _loss_curve(training.losses),
         "first_steps": [{"step": step, "loss": loss} for step, loss in first_losses],
     }
@@ -139,6 +161,7 @@ def run_experiment(
 ) -> dict[str, pd.DataFrame]:
     """The tables `models`, `errors`, `losses` and `first_steps` of `docs/recorded-runs.md`.
 
+    With `earlier_steps`, there is also `earlier_errors`, which is `errors` with a column `step`.
     The folder `keep` gets each model for `load_aligner`, named like `full-seed-0.safetensors`.
     """
     folder = Path(keep).resolve() if keep else None
@@ -163,7 +186,7 @@ def run_experiment(
         experiment = replace(experiment, variants=tuned)
     models = train_all({"seed": experiment.seeds})
 
-    nested = ["errors", "losses", "first_steps"]
+    nested = ["errors", "earlier_errors", "losses", "first_steps"]
     tables = {"models": pd.concat(results, ignore_index=True).drop(columns=nested)}
     for name in nested:
         tables[name] = pd.DataFrame(
@@ -171,4 +194,4 @@ def run_experiment(
             for model in models.to_dict("records")
             for row in model[name]
         )
-    return tables
+    return {name: table for name, table in tables.items() if not table.empty}

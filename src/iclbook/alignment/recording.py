@@ -40,6 +40,7 @@ def _settings(experiment: Experiment) -> dict[str, Any]:
         "noises": list(experiment.noises),
         "test_sets": experiment.test_sets,
         **({"noisy_test_sets": noisy} if noisy else {}),
+        **({"earlier_steps": earlier} if (earlier := list(experiment.earlier_steps)) else {}),
     }
 
 

@@ -34,13 +34,14 @@ def confounded_variants(full: Setup) -> dict[str, Setup]:
 
 
 def released_variants() -> dict[str, Setup]:
-    """Three ablations exactly as Wang et al.'s code builds them."""
-    full = source_setup("released")
+    """The ablations as Wang et al.'s code builds them."""
+    full = replace(source_setup("released"), initialisation="gpt2-blocks")
     own_blocks = replace(full, causal=False, initialisation="pytorch")
     return {
         "linear": replace(own_blocks, attention="summed"),
         "no feed-forward": replace(own_blocks, feed_forward=False, normalise_stream=True),
         "1 head": replace(full, heads=1, width=full.width // full.heads),
+        **{f"depth {layers}": replace(full, layers=layers) for layers in (5, 10)},
     }
 
 
@@ -56,9 +57,14 @@ def _source_ablations(full: Setup, noises: tuple[float, ...]) -> Experiment:
 _one_seed = partial(Experiment, seeds=(0,), test_sets=10)
 
 
-def _as_released(variant: str) -> Experiment:
+def _as_released(variant: str, earlier_steps: tuple[int, ...] = ()) -> Experiment:
     """A test with all rewards replaced by noise shows whether the model reads them."""
-    return _one_seed(variants={variant: released_variants()[variant]}, noises=(0.0, 1.0))
+    variants = {variant: released_variants()[variant]}
+    return _one_seed(variants=variants, noises=(0.0, 1.0), earlier_steps=earlier_steps)
+
+
+# The authors' evaluation loads the last state that their training saves, which is this step's.
+_LAST_SAVED = (2500,)
 
 
 _INSPECTED_SEEDS = tuple(range(20, 36))
@@ -106,6 +112,9 @@ RUNS = {
     ),
     "released-no-feed-forward": _as_released("no feed-forward"),
     "released-linear": _as_released("linear"),
+    "released-5-layers": _as_released("depth 5", _LAST_SAVED),
+    "released-10-layers": _as_released("depth 10", _LAST_SAVED),
+    "released-1-head": _as_released("1 head", _LAST_SAVED),
     "written-2-layers": Experiment(
         variants={"full": Setup(layers=2, steps=400, lr=5e-3)}, seeds=_INSPECTED_SEEDS
     ),
@@ -127,8 +136,11 @@ RUNS = {
     ),
 }
 
-# The book does not hold these yet: they need a GPU.
+# The book does not hold these yet. Those of five seeds need a GPU.
 UNRECORDED = (
+    "released-5-layers",
+    "released-10-layers",
+    "released-1-head",
     "source-written",
     "source-written-three-tokens",
     "source-released",

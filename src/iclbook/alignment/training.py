@@ -3,7 +3,8 @@
 import io
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from copy import deepcopy
 from dataclasses import asdict, replace
 from functools import partial
 from pathlib import Path
@@ -83,6 +84,7 @@ class Training:
         self._optimiser = torch.optim.Adam(self._parameters, betas=betas, fused=True)
         self.losses: list[float] = []
         self.seconds = 0.0
+        self.earlier_weights: dict[int, dict[str, Tensor]] = {}
 
     def step(self) -> None:
         started, step = time.perf_counter(), len(self.losses)
@@ -116,6 +118,7 @@ class Training:
             "optimiser": self._optimiser.state_dict(),
             "losses": self.losses,
             "seconds": self.seconds,
+            "earlier_weights": self.earlier_weights,
         }
         content = io.BytesIO()
         torch.save(state, content)
@@ -137,6 +140,7 @@ class Training:
         self.learner.load_state_dict(state["learner"])
         self._optimiser.load_state_dict(state["optimiser"])
         self.losses, self.seconds = state["losses"], state["seconds"]
+        self.earlier_weights = state.get("earlier_weights", {})
 
 
 def train(
@@ -145,15 +149,23 @@ def train(
     device: str | torch.device = "auto",
     checkpoint: Path | None = None,
     progress: bool = False,
+    earlier_steps: Sequence[int] = (),
 ) -> Training:
-    """Train to the last step, going on from `checkpoint` if it exists and keeping it up to date."""
+    """Train to the last step, going on from `checkpoint` if it exists and keeping it up to date.
+
+    The result's `earlier_weights` has the weights after each of the `earlier_steps`.
+    """
     training = Training(setup, device)
     if checkpoint and checkpoint.exists():
         training.resume(checkpoint)
     done, saved = len(training.losses), training.seconds
+    if lost := {step for step in earlier_steps if step <= done} - set(training.earlier_weights):
+        raise ValueError(f"cannot resume from {checkpoint}: it is past step {min(lost)}")
     steps = range(done + 1, setup.steps + 1)
     for step in tqdm(steps, initial=done, total=setup.steps, disable=not progress, unit="step"):
         training.step()
+        if step in earlier_steps:
+            training.earlier_weights[step] = deepcopy(training.learner.state_dict())
         if checkpoint and (step == setup.steps or training.seconds - saved > _CHECKPOINT_SECONDS):
             training.save(checkpoint)
             saved = training.seconds

@@ -12,6 +12,7 @@ from torch.utils.hooks import RemovableHandle
 from iclbook.lab.arrays import takes_arrays
 
 _ATTENTIONS = ("softmax", "linear", "summed")
+_INITIALISATIONS = ("gpt2", "gpt2-blocks", "pytorch")
 
 
 def _thin(stream: Tensor, every: int) -> Tensor:
@@ -96,7 +97,8 @@ class Transformer(nn.Module):
     It has GPT-2's pre-norm blocks, learned positions and initialisation, exact GELU, no dropout,
     and linear maps in and out. `attention` is "softmax", or has no softmax and then is "linear",
     which averages over the tokens, or "summed". `normalise_stream` adds a layer norm after each
-    block. `initialisation` is "gpt2" or "pytorch", the defaults of `nn.Linear` and `nn.Embedding`.
+    block. `initialisation` is "gpt2"; "pytorch", the defaults of `nn.Linear` and `nn.Embedding`;
+    or "gpt2-blocks", which is "gpt2" with PyTorch's random biases in the maps in and out.
     """
 
     def __init__(
@@ -124,10 +126,9 @@ class Transformer(nn.Module):
         if attention not in _ATTENTIONS:
             kinds = ", ".join(_ATTENTIONS)
             raise ValueError(f"unknown attention {attention!r}: choose from {kinds}")
-        if initialisation not in ("gpt2", "pytorch"):
-            raise ValueError(
-                f"unknown initialisation {initialisation!r}: choose from gpt2, pytorch"
-            )
+        if initialisation not in _INITIALISATIONS:
+            kinds = ", ".join(_INITIALISATIONS)
+            raise ValueError(f"unknown initialisation {initialisation!r}: choose from {kinds}")
         self.read_in = nn.Linear(inputs, width)
         self.positions = nn.Parameter(torch.empty(max_tokens, width))
         self.blocks = nn.ModuleList(
@@ -138,7 +139,11 @@ class Transformer(nn.Module):
         )
         self.final_norm = nn.LayerNorm(width)
         self.read_out = nn.Linear(width, outputs)
-        (self._start_as_gpt2 if initialisation == "gpt2" else self._start_as_pytorch)(generator)
+        (self._start_as_pytorch if initialisation == "pytorch" else self._start_as_gpt2)(generator)
+        if initialisation == "gpt2-blocks":
+            for layer in (self.read_in, self.read_out):
+                bound = layer.in_features**-0.5
+                nn.init.uniform_(layer.bias, -bound, bound, generator=generator)
 
     def _start_as_pytorch(self, generator: torch.Generator) -> None:
         nn.init.normal_(self.positions, generator=generator)
