@@ -4,6 +4,7 @@ import ast
 import csv
 import io
 import json
+import math
 import re
 import unicodedata
 from collections.abc import Iterable, Iterator
@@ -20,10 +21,25 @@ MEGABYTES = 500
 # Every row of a run starts so.
 RUN_OPENING = '{"format_version": '
 _QUOTED = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\""""
+# numpy prints `array([...], dtype=object)`, a bare array without commas, and `nan` for a gap.
+_PRINTED = re.compile(
+    rf"(?:(?P<value>{_QUOTED}|[\d.]+)|(?P<gap>nan|NaN|None|<NA>))(?P<space>\s+(?=[-\d'\"nN<]))?"
+    r"|array(?=\()|,\s*dtype=\w+"
+)
 
 _DELIMITERS = ",;\t|"
 # Room for a title, or for Excel's `sep=;`, above the header.
 _HEADER_WITHIN = 10
+
+
+def _as_python(printed: re.Match[str]) -> str:
+    return ("None" if printed["gap"] else printed["value"] or "") + "," * bool(printed["space"])
+
+
+def as_text(value: object) -> str:
+    """Null is empty, and so is the NaN that pandas writes for an empty cell."""
+    is_gap = value is None or (isinstance(value, float) and math.isnan(value))
+    return "" if is_gap else str(value).strip()
 
 
 @dataclass(frozen=True)
@@ -58,18 +74,16 @@ class Record:
         try:
             with suppress(json.JSONDecodeError):
                 return json.loads(value)
-            # numpy prints `array([...], dtype=object)`, and a bare array without commas.
-            numpy = rf"({_QUOTED}|[\d.]+)(\s+(?=[-\d'\"]))?|array(?=\()|,\s*dtype=\w+"
-            return ast.literal_eval(re.sub(numpy, lambda m: (m[1] or "") + "," * bool(m[2]), value))
+            return ast.literal_eval(_PRINTED.sub(_as_python, value))
         except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
             raise self.error(f'{name!r} must be written as JSON, like ["a", "b"]') from None
 
     def text(self, name: str) -> str:
-        """A field that must be there, as text. Null is empty."""
+        """A field that must be there, as text."""
         value = self[name]
         if isinstance(value, dict | list):
             raise self.error(f"{name!r} must be text")
-        if re.search("[\ud800-\udfff]", text := "" if value is None else str(value).strip()):
+        if re.search("[\ud800-\udfff]", text := as_text(value)):
             raise self.error(f"{name!r} holds half of a character")
         return text
 
@@ -118,7 +132,7 @@ def read_records(path: Path, *keys: str) -> Iterator[Record]:
         fields = {column_name(name): value for name, value in row.items()}
         if len(fields) < len(row):
             raise ValueError(f"{place}: two names differ only in letter case or spaces")
-        if any(value not in ("", None) for value in row.values()):
+        if any(map(as_text, row.values())):
             is_empty = False
             yield Record(fields, place)
     if is_empty:
