@@ -1,5 +1,6 @@
 import math
 from dataclasses import replace
+from functools import partial
 
 import pytest
 import torch
@@ -139,9 +140,9 @@ def test_impossible_settings_are_refused(call, cause):
 
 def test_an_earlier_step_has_the_errors_of_a_training_that_ends_there():
     # Without aids the step size does not depend on the length of the training.
-    setup = replace(TINY, aided=False)
-    long = run_experiment(Experiment({"a": setup}, (0,), earlier_steps=(2,)), device="cpu")
-    short = run_experiment(Experiment({"a": replace(setup, steps=2)}, (0,)), device="cpu")
+    setup, one_seed = replace(TINY, aided=False), partial(Experiment, seeds=(0,))
+    long = run_experiment(one_seed(variants={"a": setup}, earlier_steps=(2,)), device="cpu")
+    short = run_experiment(one_seed(variants={"a": replace(setup, steps=2)}), device="cpu")
     assert long["earlier_errors"].drop(columns="step").equals(short["errors"])
     assert not long["errors"].equals(short["errors"])
 
