@@ -97,7 +97,7 @@ class Ledger:
         setting: what the verdict is about: the "source"'s own setting (or ours, for a claim of
             ours), a "scaled" one (smaller, or with aids), or a "substitute" model or data set.
         disclosure: any choice of criterion, scope or sample size made with a result already seen.
-        model: the name of the pretrained model that was judged.
+        model: the name of the pretrained model that was judged. It is shown with the verdict.
         """
         if not_run:
             checks, partly = [], None

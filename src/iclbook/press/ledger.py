@@ -9,6 +9,7 @@ from typing import Any
 import nbformat
 from nbformat import NotebookNode
 
+from iclbook.lab.cards import whose
 from iclbook.lab.claims import FORMAT_VERSION, VERDICTS
 from iclbook.lab.files import write_atomically
 from iclbook.press.carried import carried, parameters_of
@@ -139,11 +140,19 @@ def summary(claims: list[Claim]) -> str:
     return ", ".join([f"{len(claims)} claims", *counts])
 
 
+def remark(claim: Claim) -> str:
+    """Why a run on a model decides nothing: most often, that its sample is too small."""
+    is_open = claim.get("model") and claim["verdict"] == "inconclusive"
+    return f" ({claim['note']})" if is_open and claim.get("note") else ""
+
+
 def to_text(claims: list[Claim]) -> str:
     names = [f"{claim['id']}{_apart(claim, claims)}" for claim in claims]
     width = max(map(len, names), default=0)
     lines = [
-        f"{claim['verdict']:<13}{name:<{width}}  {claim['statement']}"
+        f"{claim['verdict']:<13}{name:<{width}}  "
+        + (f"[{whose(claim)}] " if whose(claim) else "")
+        + f"{claim['statement']}{remark(claim)}"
         + (f" (expected: {claim['expected']})" if claim["expected"] and is_surprise(claim) else "")
         for claim, name in zip(claims, names, strict=True)
     ]

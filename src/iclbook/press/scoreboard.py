@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from html import escape
 
-from iclbook.lab.cards import NOTE_LABELS, SETTING_NAMES, anchor, badge, describe_estimate
+from iclbook.lab.cards import NOTE_LABELS, SETTING_NAMES, anchor, badge, describe_estimate, whose
 from iclbook.press import ledger
 from iclbook.press.ledger import Claim
 
@@ -49,8 +49,8 @@ def _row(claim: Claim, findings: bool) -> str:
     details = [claim["id"], claim["source"]]
     if claim["setting"]:
         details.append(f"tested {SETTING_NAMES[claim['setting']]}")
-    if claim["evidence"] == "recorded":
-        details.append("recorded")
+    if whose(claim):
+        details.append(whose(claim))
     if claim["expected"] not in (None, claim["verdict"]):
         details.append(f"the text was written for “{claim['expected']}”")
     more = _findings(claim) if findings else ""

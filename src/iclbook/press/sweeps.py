@@ -7,7 +7,7 @@ from urllib.parse import quote
 
 from tabulate import tabulate
 
-from iclbook.lab.cards import describe_estimate
+from iclbook.lab.cards import describe_estimate, whose
 from iclbook.press import ledger
 from iclbook.press.chapters import Chapter
 from iclbook.press.errors import UsageError
@@ -62,7 +62,9 @@ def comparison(claims_at: Sequence[tuple[Plan, list[Claim]]]) -> str:
     rows: dict[str, list[dict[str, str]]] = {}
     for plan, claims in claims_at:
         for claim in claims:
-            row = {"at": plan.setting, "verdict": claim["verdict"]}
+            row = {"at": plan.setting, "verdict": claim["verdict"] + ledger.remark(claim)}
+            if whose(claim):
+                row["from"] = whose(claim)
             for name, value, interval in ledger.measurements(claim):
                 row[f" {name}"] = describe_estimate(value, interval)
             rows.setdefault(f"{claim['id']}: {claim['statement']}", []).append(row)
