@@ -14,7 +14,6 @@ from iclbook.pretrained import (
     attention,
     classification,
     head_effects,
-    load_model,
     neuron_norms,
     pruned,
     read,
@@ -166,14 +165,6 @@ def test_the_model_is_left_as_it_was_even_after_an_error(model):
     assert torch.equal(read(model, PROMPTS).options, before)
     assert not any(one._forward_pre_hooks for one in model.network.modules())
     assert not any(one.requires_grad or one.grad is not None for one in model.network.parameters())
-
-
-def test_another_shape_can_be_read_but_not_opened(folder_of):
-    other = load_model(folder_of("gpt_neox"), device="cpu")
-    assert_close(read(other, PROMPTS).options, plainly(other, other.network), **CLOSE)
-    for look in (attention, activity):
-        with pytest.raises(ValueError, match=r"this gpt_neox model.*GPT-2 and of Llama"):
-            look(other, PROMPTS)
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,9 @@
 """Where tensors live."""
 
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 import torch
 
 
@@ -23,3 +27,16 @@ def pick_device(name: str | torch.device = "auto", *, float64: bool = False) -> 
     if device.type not in usable or missing_card:
         raise ValueError(f"this machine has no device {str(name)!r}: choose from {choices}")
     return torch.device("cpu") if float64 and device.type == "mps" else device
+
+
+@contextmanager
+def enough_memory(what: str) -> Iterator[None]:
+    """Turns running out of memory into an `OSError` of one line, which names `what` needed it."""
+    try:
+        yield
+    except (MemoryError, RuntimeError) as error:
+        # Only CUDA has a class for it. MPS and the CPU say it in words.
+        is_told = re.search("out of memory|DefaultCPUAllocator", str(error))
+        if not (is_told or isinstance(error, MemoryError | torch.OutOfMemoryError)):
+            raise
+        raise OSError(f"the device has too little memory for {what}") from None

@@ -2,6 +2,7 @@
 
 import hashlib
 import logging
+import re
 import warnings
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -12,10 +13,12 @@ from unittest.mock import patch
 
 import torch
 
-from iclbook.lab.devices import pick_device
+from iclbook.lab.devices import enough_memory, pick_device
 from iclbook.lab.onednn import prefers_onednn, use_onednn
 
 _HUB_SECONDS = 5
+# A blank tokeniser has its special tokens, and at most a sign for a space.
+_BLANK_WORDS = 1
 # What transformers reads of a folder. Notes, results and a trainer's state may lie there too.
 _MODEL_FILES = (
     *("config.json", "generation_config.json", "adapter_*"),
@@ -31,6 +34,10 @@ logging.getLogger("transformers.tokenization_utils_tokenizers").addFilter(
 )
 logging.getLogger("transformers.modeling_utils").addFilter(
     lambda record: "we will NOT tie them" not in record.getMessage()
+)
+# `_load` says this in one line.
+logging.getLogger("transformers.modeling_utils").addFilter(
+    lambda record: not re.search("(?s)LOAD REPORT.*(MISSING|MISMATCH)", record.getMessage())
 )
 
 
@@ -75,6 +82,21 @@ def revision_of(name: str) -> str | None:
     return f"sha256:{hashlib.sha256(listing.encode()).hexdigest()[:32]}"
 
 
+def _check_tokenizer(tokenizer: Any, name: str, config: Any) -> None:
+    """For files that are not there, transformers takes blanks and defaults."""
+    from transformers.utils import cached_file
+
+    if len(tokenizer.get_vocab().keys() - tokenizer.get_added_vocab().keys()) <= _BLANK_WORDS:
+        raise OSError("its tokeniser's files are missing, such as tokenizer.json")
+    # Older models have no such file, and then the default end token is theirs.
+    ends = getattr(config.get_text_config(), "eos_token_id", None)
+    if tokenizer.eos_token_id not in (ends if isinstance(ends, list) else [ends]):
+        try:
+            cached_file(name, "tokenizer_config.json", local_files_only=True)
+        except OSError:
+            raise OSError("its tokenizer_config.json is missing") from None
+
+
 def _load(name: str, dtype: str, *, cached: bool) -> tuple[Any, Any]:
     import transformers
 
@@ -82,9 +104,22 @@ def _load(name: str, dtype: str, *, cached: bool) -> tuple[Any, Any]:
     (bars.disable_progress_bar if cached else bars.enable_progress_bar)()
     options: dict[str, Any] = {"local_files_only": cached, "trust_remote_code": False}
     config = transformers.AutoConfig.from_pretrained(name, **options)
+    # Before the weights, so that a download that breaks off never looks complete.
+    try:
+        tokenizer = transformers.AutoTokenizer.from_pretrained(name, **options)
+    except (TypeError, ValueError) as error:
+        raise OSError(f"its tokeniser's files are missing or damaged: {error}") from None
+    _check_tokenizer(tokenizer, name, config)
     kind = "AutoModelForSeq2SeqLM" if config.is_encoder_decoder else "AutoModelForCausalLM"
-    model = getattr(transformers, kind).from_pretrained(name, dtype=dtype, **options)
-    return model, transformers.AutoTokenizer.from_pretrained(name, **options)
+    model, report = getattr(transformers, kind).from_pretrained(
+        name, dtype=dtype, output_loading_info=True, ignore_mismatched_sizes=True, **options
+    )
+    if lacking := [*report["missing_keys"], *(key for key, *_ in report["mismatched_keys"])]:
+        raise ValueError(
+            f"{len(lacking)} of its weights, such as {min(lacking)}, are not in its files in the "
+            "shape that config.json gives, and would be random"
+        )
+    return model, tokenizer
 
 
 def _require_on_hub(name: str) -> None:
@@ -128,6 +163,8 @@ def load_pretrained(
 
     `adapter` is the folder of a LoRA adapter, which is merged into the weights.
     """
+    from safetensors import SafetensorError
+
     place = pick_device(device)
     dtype = dtype or ("float32" if place.type == "cpu" else "auto")
     is_folder = Path(name).is_dir()
@@ -139,7 +176,7 @@ def load_pretrained(
                 raise
             _require_on_hub(name)
             model, tokenizer = _load(name, dtype, cached=False)
-    except (OSError, ValueError) as error:
+    except (OSError, ValueError, RuntimeError, SafetensorError) as error:
         cause = str(error).strip().partition("\n")[0]
         raise OSError(f"cannot load the model {name!r}: {cause}") from None
     if adapter is not None:
@@ -149,4 +186,5 @@ def load_pretrained(
             model = PeftModel.from_pretrained(model, adapter, torch_device="cpu").merge_and_unload()
     if prefers_onednn(place):
         use_onednn(model)
-    return Pretrained(model.to(place).eval(), tokenizer, revision_of(name))
+    with enough_memory(f"the weights of {name!r}"):
+        return Pretrained(model.to(place).eval(), tokenizer, revision_of(name))

@@ -7,10 +7,13 @@ product as it is, and spreads each outlier over many channels (as in QuaRot, arX
 
 import math
 from functools import cache
+from typing import Any
 
 import torch
 from scipy.linalg import hadamard
 from torch import Tensor, nn
+
+from iclbook.lab.onednn import PACKABLE, pack_weights
 
 _BLOCK = 64
 _LARGEST, _ZERO = 127, 128
@@ -75,3 +78,12 @@ class Int8Linear(nn.Module):
             torch.mul(product, step, out=out)
         outputs = outputs.unflatten(0, inputs.shape[:-1])
         return outputs if self.bias is None else outputs + self.bias
+
+
+def use_int8(model: Any) -> None:
+    """In place, for a transformers model on the CPU."""
+    if not has_int8_products():
+        raise ValueError("int8 needs a CPU with AVX2")
+    if model.config.model_type not in PACKABLE:
+        raise ValueError(f"int8 needs a model of one of the types {', '.join(PACKABLE)}")
+    pack_weights(model, Int8Linear)

@@ -5,17 +5,19 @@ also ships oneDNN, which does not. In bfloat16 it uses oneDNN anyway, but lays t
 for each product.
 """
 
+import platform
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from iclbook.lab.recorded import describe_hardware
-
 # With fewer, converting the tensors costs more than the product saves.
 _FEWEST_ROWS = 8
 _USUAL_ROWS = 64
+# Other architectures may read a layer's weights themselves.
+PACKABLE = ("llama", "mistral", "qwen2", "qwen3", "smollm3")
 
 
 class OneDNNLinear(nn.Linear):
@@ -61,8 +63,10 @@ def pack_weights(model: nn.Module, packed: Callable[[Any], nn.Module] = PackedLi
 
 
 def prefers_onednn(device: torch.device) -> bool:
-    is_amd = device.type == "cpu" and "AMD" in describe_hardware(device)
-    return is_amd and torch.backends.mkldnn.is_available()
+    cpuinfo = Path("/proc/cpuinfo")
+    # The maker's own mark, since Windows calls every x86 processor "AMD64".
+    is_amd = "AuthenticAMD" in (cpuinfo.read_text() if cpuinfo.exists() else platform.processor())
+    return device.type == "cpu" and is_amd and torch.backends.mkldnn.is_available()
 
 
 def use_onednn(model: nn.Module) -> None:

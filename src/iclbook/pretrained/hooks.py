@@ -9,9 +9,10 @@ from torch import Tensor
 
 from iclbook.lab.arrays import takes_arrays
 from iclbook.pretrained.anatomy import blocks, head_shape, neuron_norms
-from iclbook.pretrained.reading import LanguageModel, Prompt, passes, read
+from iclbook.pretrained.passes import Query, logits_of, passes
+from iclbook.pretrained.reading import LanguageModel, Prompt, choices, encode, read
 
-# Given a layer, its units' outputs (tokens, units) and where the prompts end, it edits in place.
+# Given a layer, its units' outputs (tokens, units) and where predictions are read, it edits them.
 _Edit = Callable[[int, Tensor, Tensor], object]
 
 
@@ -32,8 +33,8 @@ def _editing(model: LanguageModel, place: str, edit: _Edit) -> Iterator[None]:
     ends: list[Tensor] = []
 
     def note_ends(_: Any, __: Any, options: dict[str, Any]) -> None:
-        keep = options.get("logits_to_keep")
-        ends[:] = [keep if isinstance(keep, Tensor) else torch.tensor([-1])]
+        keep = options.get("logits_to_keep", 0)
+        ends[:] = [keep if isinstance(keep, Tensor) else torch.arange(-(keep or 1), 0)]
 
     def before(layer: int) -> Callable[..., Tensor]:
         def hook(_: Any, inputs: tuple[Tensor]) -> Tensor:
@@ -52,22 +53,29 @@ def _editing(model: LanguageModel, place: str, edit: _Edit) -> Iterator[None]:
 
 
 def _check_mask(mask: Tensor, shape: tuple[int, ...], units: str) -> None:
-    if mask.dtype != torch.bool or mask.shape[-2:] != shape:
+    if mask.dtype != torch.bool or mask.shape != shape:
         raise ValueError(
             f"need a boolean for each of the {shape} {units}, got {mask.dtype} {tuple(mask.shape)}"
         )
 
 
+def _replace_heads(outputs: Tensor, ends: Tensor, marked: Tensor, means: Tensor) -> None:
+    """marked: (heads,) or (ends, heads)."""
+    by_head, marked = outputs.unflatten(1, (marked.shape[-1], -1)), marked.to(outputs.device)
+    by_head[ends] = torch.where(marked[..., None], means.to(outputs), by_head[ends])
+
+
 @takes_arrays
 @contextmanager
 def ablated(model: LanguageModel, heads: Tensor, means: Tensor) -> Iterator[None]:
-    """At a prompt's last token, the marked `heads` (layers, heads) give their `means` instead."""
+    """The marked `heads` (layers, heads) give their `means` wherever an option is predicted.
+
+    That is a prompt's last token, and also an option's own tokens if it is compared whole.
+    """
     _check_mask(heads, head_shape(model), "heads")
 
     def edit(layer: int, outputs: Tensor, ends: Tensor) -> None:
-        by_head = outputs.unflatten(1, (heads.shape[-1], -1))
-        marked = heads[..., layer, :, None].to(outputs.device)
-        by_head[ends] = torch.where(marked, means[layer].to(outputs), by_head[ends])
+        _replace_heads(outputs, ends, heads[layer], means[layer])
 
     with _editing(model, "after_heads", edit):
         yield
@@ -88,20 +96,26 @@ def pruned(model: LanguageModel, neurons: Tensor, means: Tensor | None = None) -
         yield
 
 
+def _at_their_ends(model: LanguageModel, prompts: Sequence[Prompt]) -> list[Query]:
+    return [Query(tokens) for tokens in encode(model, [prompt.text for prompt in prompts])]
+
+
 def activity(model: LanguageModel, prompts: Sequence[Prompt]) -> Activity:
-    """What heads and neurons do on these prompts. A token that several share counts once."""
+    """What heads and neurons do on these prompts. A token that a tree shares counts once."""
     layers, heads = head_shape(model)
     at_ends: list[list[Tensor]] = [[] for _ in range(layers)]
     sums = torch.zeros(3, *neuron_norms(model).shape)
 
     def note_neurons(layer: int, outputs: Tensor, _: Tensor) -> None:
-        sums[:, layer] += torch.stack([(outputs**power).sum(0) for power in range(3)]).cpu()
+        fresh = outputs[one.repeated :]
+        sums[:, layer] += torch.stack([(fresh**power).sum(0) for power in range(3)]).cpu()
 
     with (
         _editing(model, "after_heads", lambda layer, out, ends: at_ends[layer].append(out[ends])),
         _editing(model, "after_neurons", note_neurons),
     ):
-        list(passes(model, prompts))
+        for one in passes(model.network, _at_their_ends(model, prompts)):
+            logits_of(model.network, one)
     means = torch.stack([torch.cat(rows).mean(0) for rows in at_ends]).view(layers, heads, -1)
     writes = torch.stack([block.neuron_weights[-1].norm(dim=1) for block in blocks(model)]).cpu()
     return Activity(means.cpu(), sums[1] / sums[0], (sums[2] / sums[0]).sqrt() * writes)
@@ -109,34 +123,50 @@ def activity(model: LanguageModel, prompts: Sequence[Prompt]) -> Activity:
 
 def attention(model: LanguageModel, prompts: Sequence[Prompt]) -> Tensor:
     """(prompts, layers, heads, spans): the last token's attention to each span of its prompt."""
-    head_shape(model)
+    network, queries = model.network, _at_their_ends(model, prompts)
+    at_ends: list[Tensor] = []
+    shares: list[Tensor] = []
+
+    def note_ends(_: Any, __: Any, outputs: tuple[Tensor, ...]) -> None:
+        # All layers' weights together could outgrow the model.
+        at_ends.append(outputs[1][0, :, one.ends].cpu())
+
+    with ExitStack() as undo:
+        for block in blocks(model):
+            undo.enter_context(block.attention.register_forward_hook(note_ends))
+        undo.callback(network.set_attn_implementation, network.config._attn_implementation)
+        # The fused kernels never form the weights.
+        network.set_attn_implementation("eager")
+        for one in passes(network, queries):
+            at_ends.clear()
+            logits_of(network, one)
+            weights = torch.stack(at_ends)
+            shares += [weights[:, :, end, path] for end, path in enumerate(one.paths)]
     texts = [prompt.text for prompt in prompts]
-    offsets = model.tokenizer(texts, return_offsets_mapping=True)["offset_mapping"]
-    before, shares = model.network.config._attn_implementation, []
-    # The fused kernels never form the weights.
-    model.network.set_attn_implementation("eager")
-    try:
-        for output, paths in passes(model, prompts, output_attentions=True):
-            for path in paths:
-                shares.append(torch.stack([one[0, :, path[-1], path] for one in output.attentions]))
-    finally:
-        model.network.set_attn_implementation(before)
+    offsets = model.tokenizer(texts, return_offsets_mapping=True, verbose=False)["offset_mapping"]
     inside = [
-        torch.tensor([[start < end <= stop for start, stop in one.spans] for _, end in tokens])
-        for one, tokens in zip(prompts, offsets, strict=True)
+        torch.tensor([[start < end <= stop for start, stop in prompt.spans] for _, end in tokens])
+        for prompt, tokens in zip(prompts, offsets, strict=True)
     ]
-    return torch.stack([s.cpu() @ i.to(s.dtype) for s, i in zip(shares, inside, strict=True)])
+    return torch.stack([s @ i[: s.shape[-1]].to(s) for s, i in zip(shares, inside, strict=True)])
 
 
 @takes_arrays
 def head_effects(model: LanguageModel, prompt: Prompt, means: Tensor) -> Tensor:
     """(layers, heads): how much of the first option's lead over the second each ablation costs.
 
-    One pass does it, with a copy of the last token for each head and one that is left alone.
+    One reading does it, with a copy of the prompt for each head and one that is left alone.
     """
     layers, heads = head_shape(model)
     each = torch.eye(layers * heads + 1, layers * heads, dtype=torch.bool).view(-1, layers, heads)
-    with ablated(model, each, means):
+    ends_a_copy = sum(query.wanted for query in next(choices(model, [prompt])).queries)
+    waiting = list(each.repeat_interleave(ends_a_copy, dim=0).unbind(1))
+
+    def edit(layer: int, outputs: Tensor, ends: Tensor) -> None:
+        marked, waiting[layer] = waiting[layer].tensor_split([len(ends)])
+        _replace_heads(outputs, ends, marked, means[layer])
+
+    with _editing(model, "after_heads", edit):
         options = read(model, [prompt] * len(each)).options
     lead = options[:, 0] - options[:, 1]
     return (lead[-1] - lead[:-1]).view(layers, heads)

@@ -1,7 +1,7 @@
 """The four parts' tasks, in words. `words` is "choosing" or "judging", which do not overlap."""
 
 import tomllib
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from importlib.resources import files
 from random import Random
 
@@ -20,11 +20,19 @@ MISTAKES = {
 STARTS = 4
 
 
+def _check(name: str, value: str, allowed: Collection[str]) -> None:
+    if value not in allowed:
+        raise ValueError(f"unknown {name} {value!r}: choose from {', '.join(allowed)}")
+
+
 def classes(words: str) -> list[list[str]]:
+    _check("words", words, _WORDS)
     return [line.split() for line in _WORDS[words]["classes"].values()]
 
 
 def facts(words: str, relation: str) -> dict[str, str]:
+    _check("words", words, _WORDS)
+    _check("relation", relation, RELATIONS)
     place = RELATIONS.index(relation)
     return {subject: answers[place] for subject, answers in _WORDS[words]["facts"].items()}
 
@@ -92,6 +100,7 @@ def classification(
 
 def chains(mistakes: str) -> list[tuple[int, int, int]]:
     """Worked examples of two steps, as places on a circle. A right step keeps its place."""
+    _check("mistakes", mistakes, MISTAKES)
     return [
         (start, (start + first) % STARTS, (start + first + second) % STARTS)
         for start in range(STARTS)
@@ -103,7 +112,9 @@ def recall(
     random: Random, words: str, subject: str, relation: str, *, end: str | None = None
 ) -> Prompt:
     """Two examples of `relation`, then `subject`. The second option is the other relation's."""
-    known, other = (facts(words, one) for one in sorted(RELATIONS, key=relation.__ne__))
+    known = facts(words, relation)
+    _check("subject", subject, known)
+    (other,) = (facts(words, one) for one in RELATIONS if one != relation)
     # The answer cannot be copied from an example.
     shown = random.sample([one for one in known if known[one] != known[subject]], 2)
     examples = [(one, known[one]) for one in shown]

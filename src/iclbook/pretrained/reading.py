@@ -2,17 +2,16 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import islice
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
+from iclbook.lab.causal import Tokens, appended_tokens, common_prefix
 from iclbook.lab.hub import load_pretrained
-from iclbook.lab.int8 import Int8Linear
-from iclbook.lab.onednn import pack_weights
-
-# Longer passes waste attention on other prompts' tokens, and shorter ones multiply slowly.
-_TOKENS_A_PASS = 256
+from iclbook.lab.int8 import use_int8
+from iclbook.pretrained.passes import Query, logits_of, passes
 
 
 @dataclass(frozen=True)
@@ -33,18 +32,31 @@ class Prompt(NamedTuple):
 
 
 class Reading(NamedTuple):
-    """options: (prompts, options), the log-probability of each one's first token.
+    """options: (prompts, options), the log-probability of as much of each as `read` compares.
 
-    first_choice: (prompts,), whether the right one is the likeliest token of the whole vocabulary.
+    first_choice: (prompts,), whether greedy decoding, over all tokens, writes the right one's.
+    right: (prompts,), whether the right option beats the others. A tie is wrong.
     """
 
     options: Tensor
     first_choice: Tensor
+    right: Tensor
+
+
+class Choice(NamedTuple):
+    """A prompt in tokens. endings: those of each option that are compared."""
+
+    context: Tokens
+    endings: list[Tokens]
 
     @property
-    def right(self) -> Tensor:
-        """Whether the right option beats the others. A tie is wrong."""
-        return self.options[:, 0] > self.options[:, 1:].amax(1)
+    def leads(self) -> list[Tokens]:
+        """What must follow the context, in as many queries, for every ending to be predicted."""
+        return list(dict.fromkeys(ending[:-1] for ending in self.endings))
+
+    @property
+    def queries(self) -> list[Query]:
+        return [Query(self.context + lead, len(lead) + 1) for lead in self.leads]
 
 
 def load_model(
@@ -60,80 +72,73 @@ def load_model(
     if network.config.is_encoder_decoder:
         raise ValueError(f"{name} has an encoder: name a causal model, such as GPT-2 or a Llama")
     if int8:
-        pack_weights(network, Int8Linear)
+        use_int8(network)
     return LanguageModel(network.float().requires_grad_(False), tokenizer, revision)
 
 
-def _merged(sequences: list[list[int]]) -> Iterator[tuple[list[int], list[list[int]]]]:
-    """For each pass: its tokens, and each prompt's path through them to a leaf of its own."""
-    tokens: list[int] = []
-    paths: list[list[int]] = []
-    children: dict[tuple[int, int], int] = {}
-    for number, sequence in enumerate(sequences):
-        # What shares most of the prompt before it costs little, and stays in the pass.
-        half = len(sequence) // 2
-        if len(tokens) > _TOKENS_A_PASS and sequence[:half] != sequences[number - 1][:half]:
-            yield tokens, paths
-            tokens, paths, children = [], [], {}
-        path = [-1]
-        for token in sequence[:-1]:
-            path.append(children.setdefault((path[-1], token), len(tokens)))
-            if path[-1] == len(tokens):
-                tokens.append(token)
-        paths.append([*path[1:], len(tokens)])
-        tokens.append(sequence[-1])
-    yield tokens, paths
-
-
-def passes(
-    model: LanguageModel, prompts: Sequence[Prompt], **options: Any
-) -> Iterator[tuple[Any, list[list[int]]]]:
-    """The network's output for each group of prompts, and where their tokens lie in it.
-
-    The prompts form a tree in which a token sees only its ancestors. So a shared beginning is
-    computed once, with no padding, and with no cache that could outlive an ablation.
-    """
-    if not prompts or not all(prompt.text for prompt in prompts):
+def encode(model: LanguageModel, texts: Sequence[str]) -> list[Tokens]:
+    """Each text's tokens, as the beginning of a longer one."""
+    if not texts or not all(texts):
         raise ValueError("need at least one prompt, and none may be empty")
-    network, sequences = model.network, model.tokenizer([p.text for p in prompts])["input_ids"]
-    longest = max(map(len, sequences))
-    if longest > (limit := getattr(network.config, "max_position_embeddings", longest)):
-        raise ValueError(f"a prompt has {longest} tokens, and this model reads at most {limit}")
-    for tokens, paths in _merged(sequences):
-        sees = torch.zeros(len(tokens), len(tokens), dtype=torch.bool)
-        for path in map(torch.tensor, paths):
-            sees[path[:, None], path] = torch.ones(len(path), len(path), dtype=torch.bool).tril()
-        mask = torch.zeros_like(sees, dtype=network.dtype).masked_fill(~sees, -torch.inf)
-        inputs = {
-            "input_ids": torch.tensor([tokens]),
-            "position_ids": sees.sum(1)[None] - 1,
-            "attention_mask": mask[None, None],
-            "logits_to_keep": torch.tensor([path[-1] for path in paths]),
-        }
-        on_device = {name: value.to(network.device) for name, value in inputs.items()}
-        yield network(**on_device, use_cache=False, **options), paths
+    appended, encoded = appended_tokens(model.tokenizer), model.tokenizer(texts, verbose=False)
+    return [tuple(tokens[: len(tokens) - appended]) for tokens in encoded["input_ids"]]
 
 
-def first_tokens(model: LanguageModel, options: Sequence[str]) -> list[int]:
-    # Alone, some tokenisers would give a word a space of their own.
-    before, *after = model.tokenizer([":", *(f":{one}" for one in options)])["input_ids"]
-    for option, tokens in zip(options, after, strict=True):
-        if len(tokens) <= len(before):
-            raise ValueError(
-                f"the option {option!r} has no token of its own: start it with a space"
-            )
-    return [tokens[len(before)] for tokens in after]
+def choices(model: LanguageModel, prompts: Sequence[Prompt]) -> Iterator[Choice]:
+    """An option is encoded together with its prompt, as the model would meet it in a text."""
+    contexts = encode(model, [prompt.text for prompt in prompts])
+    joined = iter(encode(model, [one.text + option for one in prompts for option in one.options]))
+    for prompt, own in zip(prompts, contexts, strict=True):
+        whole = list(islice(joined, len(prompt.options)))
+        if own in whole:
+            raise ValueError(f"the option {prompt.options[whole.index(own)]!r} has no token")
+        # An option may fuse with the prompt's last token, as a word does with a space before it.
+        if not (context := common_prefix([own, *(tokens[:-1] for tokens in whole)])):
+            raise ValueError(f"the prompt {prompt.text!r} has no token of its own")
+        endings = [tokens[len(context) :] for tokens in whole]
+        firsts = {ending[0] for ending in endings}
+        are_words = all(model.tokenizer.decode([first]).strip() for first in firsts)
+        tell_apart = context == own and len(firsts) == len(set(endings)) and are_words
+        yield Choice(context, [ending[:1] for ending in endings] if tell_apart else endings)
+
+
+def _extends(longer: Tokens, shorter: Tokens) -> bool:
+    return len(longer) > len(shorter) and longer[: len(shorter)] == shorter
+
+
+def _is_right(endings: list[Tokens], logs: Tensor) -> bool:
+    """An option that begins another, as 1 begins 10, gets no credit for the longer one's share."""
+    shares = dict(zip(endings, (logs.double() - logs.max()).exp().tolist(), strict=True))
+    for ending in sorted(shares, key=len, reverse=True):
+        shares[ending] -= sum(share for one, share in shares.items() if _extends(one, ending))
+    return all(shares[endings[0]] > shares[ending] for ending in endings[1:])
 
 
 def read(model: LanguageModel, prompts: Sequence[Prompt]) -> Reading:
-    """Ask every prompt. All need the same number of options. The results are on the CPU."""
-    if len({len(prompt.options) for prompt in prompts}) > 1:
-        raise ValueError("the prompts of one reading need the same number of options")
-    scores, best = [], []
-    wanted = (first_tokens(model, prompt.options) for prompt in prompts)
-    for output, paths in passes(model, prompts):
-        logs = output.logits[0].log_softmax(-1)
-        tokens = torch.tensor([next(wanted) for _ in paths], device=logs.device)
-        scores.append(logs.gather(1, tokens))
-        best.append(logs.argmax(1) == tokens[:, 0])
-    return Reading(torch.cat(scores).cpu(), torch.cat(best).cpu())
+    """Ask every prompt. All need the same number of options. The results are on the CPU.
+
+    A prompt's options are compared by their first tokens if those tell them apart, and else whole.
+    """
+    if len(counts := {len(prompt.options) for prompt in prompts}) > 1 or 0 in counts:
+        raise ValueError("the prompts of one reading need the same number of options, at least one")
+    asked, network = list(choices(model, prompts)), model.network
+    predictions = (
+        row
+        for one in passes(network, [query for choice in asked for query in choice.queries])
+        for row in logits_of(network, one).log_softmax(-1)
+    )
+    scores, first_choice, right = [], [], []
+    for choice in asked:
+        found: dict[Tokens, Tensor] = {}
+        written: list[Tokens] = []
+        for lead in choice.leads:
+            logs = torch.stack(list(islice(predictions, len(lead) + 1)))
+            endings = [ending for ending in choice.endings if ending[:-1] == lead]
+            picked = logs.gather(1, torch.tensor(endings, device=logs.device).T)
+            found |= zip(endings, picked.sum(0).cpu(), strict=True)
+            if (best := tuple(logs.argmax(1).tolist())) in endings:
+                written.append(best)
+        scores.append(torch.stack([found[ending] for ending in choice.endings]))
+        first_choice.append(max(written, key=len, default=()) == choice.endings[0])
+        right.append(_is_right(choice.endings, scores[-1]))
+    return Reading(torch.stack(scores), torch.tensor(first_choice), torch.tensor(right))

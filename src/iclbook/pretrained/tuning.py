@@ -21,18 +21,17 @@ def tuned(
     The old weights come back at the end of the `with` block.
     """
     check_positive(steps=steps, lr=lr, prompts=len(prompts))
-    columns = {weight: n for block in blocks(model) for weight, n in block.queries_and_keys}
-    originals = {weight: (weight.detach().clone(), weight.requires_grad) for weight in columns}
-    optimiser = torch.optim.Adam([one.requires_grad_() for one in columns], lr=lr, fused=True)
+    values_in = dict(pair for block in blocks(model) for pair in block.queries_and_keys.items())
+    originals = {weight: (weight.detach().clone(), weight.requires_grad) for weight in values_in}
+    optimiser = torch.optim.Adam([one.requires_grad_() for one in values_in], lr=lr, fused=True)
     losses = []
     try:
         for step in range(steps):
             batch = [prompts[(step * _BATCH + place) % len(prompts)] for place in range(_BATCH)]
             loss = -read(model, batch).options[:, 0].mean()
-            gradients = torch.autograd.grad(loss, list(columns))
-            for (weight, count), gradient in zip(columns.items(), gradients, strict=True):
-                # GPT-2 keeps its values in the same matrix.
-                gradient[:, count:] = 0
+            gradients = torch.autograd.grad(loss, list(values_in))
+            for weight, gradient in zip(values_in, gradients, strict=True):
+                values_in[weight](gradient).zero_()
                 weight.grad = gradient
             optimiser.step()
             optimiser.zero_grad()

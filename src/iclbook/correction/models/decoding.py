@@ -1,16 +1,19 @@
 """Greedy decoding and option scoring on token ids: plainly, and in batches for an encoder."""
 
 import inspect
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Protocol
 
 import torch
 from torch import Tensor
 from transformers import DynamicCache, EncoderDecoderCache
 
-Tokens = tuple[int, ...]
+from iclbook.lab.causal import Tokens, plain_logits
+
 # A prompt, and the endings between which the model chooses.
 Choice = tuple[Tokens, Sequence[Tokens]]
+# The most tokens of an encoder's batch, with its padding and its replies.
+_ENCODED_AT_ONCE = 16384
 
 
 class Decoder(Protocol):
@@ -47,13 +50,22 @@ def log_probability(logits: Tensor, tokens: Tokens) -> float:
     return float(logits.float().log_softmax(-1)[range(len(tokens)), tokens].sum())
 
 
-def batches(lengths: Sequence[int], size: int, slack: float = 0.25) -> Iterator[list[int]]:
-    """Indices in groups of at most `size`, so alike in length that padding wastes about `slack`."""
+def batches(
+    lengths: Sequence[int],
+    size: int,
+    slack: float = 0.25,
+    fits: Callable[[list[int]], bool] = lambda batch: True,
+) -> Iterator[list[int]]:
+    """Indices in groups of at most `size`, so alike in length that padding wastes about `slack`.
+
+    A group of several also `fits` in memory. Its longest comes last.
+    """
     batch: list[int] = []
     for index in sorted(range(len(lengths)), key=lengths.__getitem__):
         if batch and (
             len(batch) == size
             or lengths[index] - lengths[batch[0]] > slack * (lengths[batch[0]] + 32)
+            or not fits([*batch, index])
         ):
             yield batch
             batch = []
@@ -85,10 +97,8 @@ class PlainDecoder:
             return torch.tensor([tokens], device=self.model.device)
 
         if self.model.config.is_encoder_decoder:
-            output = self.model(row(prompt), labels=row(ending))
-        else:
-            output = self.model(row(prompt + ending[:-1]), logits_to_keep=len(ending))
-        return log_probability(output.logits[0, -len(ending) :], ending)
+            return log_probability(self.model(row(prompt), labels=row(ending)).logits[0], ending)
+        return log_probability(plain_logits(self.model, prompt + ending[:-1], len(ending)), ending)
 
 
 class EncoderBatches:
@@ -104,15 +114,22 @@ class EncoderBatches:
         self, prompts: Sequence[Tokens], choices: Sequence[Choice]
     ) -> tuple[list[Tokens], list[list[float]]]:
         written: list[Tokens] = [()] * len(prompts)
-        for batch in batches([len(prompt) for prompt in prompts], self.batch_size):
+        for batch in self._batches(prompts, self.model.generation_config.max_new_tokens):
             inputs = padded([prompts[index] for index in batch], self.model.device, left=False)
             for index, tokens in zip(batch, self.model.generate(**inputs).tolist(), strict=True):
                 written[index] = through_stop(tokens[1:], self.model)
         scores: list[list[float]] = [[] for _ in choices]
-        for batch in batches([len(prompt) for prompt, _ in choices], self.batch_size):
+        longest = max((len(ending) for _, endings in choices for ending in endings), default=0)
+        for batch in self._batches([prompt for prompt, _ in choices], longest):
             for index, found in zip(batch, self._score([choices[i] for i in batch]), strict=True):
                 scores[index] = found
         return written, scores
+
+    def _batches(self, prompts: Sequence[Tokens], reply: int) -> Iterator[list[int]]:
+        def fits(batch: list[int]) -> bool:
+            return len(batch) * (len(prompts[batch[-1]]) + reply) <= _ENCODED_AT_ONCE
+
+        return batches([len(prompt) for prompt in prompts], self.batch_size, fits=fits)
 
     def _score(self, choices: Sequence[Choice]) -> list[list[float]]:
         inputs = padded([prompt for prompt, _ in choices], self.model.device, left=False)

@@ -14,21 +14,26 @@ from iclbook.correction.models.decoding import (
     Decoder,
     EncoderBatches,
     PlainDecoder,
-    Tokens,
     through_stop,
 )
-from iclbook.correction.models.prefixes import SharedPrefixes, can_share_prefixes, common_prefix
+from iclbook.correction.models.prefixes import SharedPrefixes
 from iclbook.correction.models.reading import THINKING_CLOSES, THINKING_OPENS
 from iclbook.correction.models.templates import render
-from iclbook.lab.devices import pick_device
+from iclbook.lab.causal import (
+    Tokens,
+    appended_tokens,
+    common_prefix,
+    context_length,
+    has_ordinary_attention,
+)
+from iclbook.lab.devices import enough_memory, pick_device
 from iclbook.lab.grouped_attention import use_grouped_attention
 from iclbook.lab.hub import load_pretrained
-from iclbook.lab.int8 import Int8Linear, dtype_around_int8, has_int8_products
-from iclbook.lab.onednn import PackedLinear, can_pack, pack_weights
+from iclbook.lab.int8 import dtype_around_int8, has_int8_products, use_int8
+from iclbook.lab.onednn import PACKABLE, can_pack, pack_weights
 
 # For a model whose positions have no end, such as T5. Attention's memory still has one.
 _DEFAULT_CONTEXT = 2048
-_PACKABLE = ("llama", "mistral", "qwen2", "qwen3", "smollm3")
 
 
 class LocalModel:
@@ -51,8 +56,9 @@ class LocalModel:
             "dtype": str(model.dtype).removeprefix("torch."),
         }
         self._causal = not model.config.is_encoder_decoder
-        config = model.config.get_text_config()
-        self._context = getattr(config, "max_position_embeddings", _DEFAULT_CONTEXT)
+        self._context = context_length(model) or _DEFAULT_CONTEXT
+        # An encoder expects the end token that a tokeniser appends.
+        self._appended = appended_tokens(tokenizer) if self._causal else 0
         stops = model.generation_config.eos_token_id
         stops = [tokenizer.eos_token_id, *(stops if isinstance(stops, list) else [stops])]
         self._stops = sorted({stop for stop in stops if stop is not None})
@@ -61,7 +67,7 @@ class LocalModel:
             do_sample=False,
             max_new_tokens=max_tokens,
             eos_token_id=self._stops,
-            pad_token_id=self._stops[0],
+            pad_token_id=min(self._stops, default=None),
             decoder_start_token_id=model.generation_config.decoder_start_token_id,
         )
         # Special tokens are no part of a reply, but those around a thought say where it is.
@@ -74,7 +80,7 @@ class LocalModel:
         self.decoder: Decoder = PlainDecoder(model)
         if not self._causal:
             self.decoder = EncoderBatches(model, batch_size)
-        elif can_share_prefixes(model):
+        elif has_ordinary_attention(model):
             self.decoder = SharedPrefixes(model, batch_size)
 
     @torch.inference_mode()
@@ -88,13 +94,9 @@ class LocalModel:
                     choices[request] = choice
             elif self._fits(prompt := self.encode(request.messages), self._max_tokens):
                 prompts[request] = prompt
-        counter = self.model.get_decoder().register_forward_hook(self._count)
-        try:
+        counter = self.model.register_forward_hook(self._count, with_kwargs=True)
+        with counter, enough_memory("this model's work: lower --batch-size or --max-tokens"):
             written, scores = self.decoder.decode(list(prompts.values()), list(choices.values()))
-        except torch.OutOfMemoryError:
-            raise OSError("the device ran out of memory: lower --batch-size") from None
-        finally:
-            counter.remove()
         replies = dict(zip(prompts, map(self._written, prompts.values(), written), strict=True))
         for request, log_probabilities in zip(choices, map(torch.tensor, scores), strict=True):
             if log_probabilities.isnan().any():
@@ -103,8 +105,9 @@ class LocalModel:
             replies[request] = Reply(request.options[best], best, scored=True)
         return [replies.get(request, Reply(fault="too-long")) for request in requests]
 
-    def _count(self, module: Any, inputs: Any, output: Any) -> None:
-        self._tokens_read += output[0].shape[:-1].numel()
+    def _count(self, module: Any, inputs: Any, options: dict[str, Any], output: Any) -> None:
+        fed = options.get("input_ids")
+        self._tokens_read += (output.logits.shape[:-1] if fed is None else fed.shape).numel()
         self.on_progress(f"{self._tokens_read} tokens")
 
     def _bounds_a_thought(self, token: int) -> bool:
@@ -137,8 +140,10 @@ class LocalModel:
     def encode(self, messages: Messages) -> Tokens:
         """A conversation's tokens. Unless it ends with a reply, they end where one begins."""
         text = render(messages, self.tokenizer, causal=self._causal)
-        special = not self.tokenizer.chat_template
-        return tuple(self.tokenizer.encode(text, add_special_tokens=special, verbose=False))
+        if self.tokenizer.chat_template:
+            return tuple(self.tokenizer.encode(text, add_special_tokens=False, verbose=False))
+        tokens = self.tokenizer.encode(text, verbose=False)
+        return tuple(tokens[: len(tokens) - self._appended])
 
 
 def fastest_dtype(device: str | torch.device) -> str:
@@ -160,16 +165,14 @@ def load_local(
     model, tokenizer, revision = load_pretrained(
         name, device=device, dtype="bfloat16" if is_int8 else dtype, adapter=adapter
     )
-    # Other architectures may read a layer's weights themselves.
-    if model.config.model_type in _PACKABLE and (is_int8 or can_pack(model)):
-        pack_weights(model, Int8Linear if is_int8 else PackedLinear)
-    elif is_int8:
-        raise ValueError(f"int8 needs a model of one of the types {', '.join(_PACKABLE)}")
     if is_int8:
+        use_int8(model)
         # Not `to`, which would also round the rotary frequencies.
         for weight in model.parameters():
             weight.data = weight.data.to(dtype_around_int8())
         use_grouped_attention(model)
+    elif model.config.model_type in PACKABLE and can_pack(model):
+        pack_weights(model)
     local = LocalModel(
         model, tokenizer, max_tokens=max_tokens, batch_size=batch_size, revision=revision
     )

@@ -4,39 +4,38 @@ The keys and values of every token are kept in a trie. A system prompt is thus s
 a question by its options and methods, and a conversation by its later rounds.
 """
 
-import inspect
 from collections import defaultdict
-from collections.abc import Sequence
-from itertools import takewhile
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 from transformers import DynamicCache
-from transformers.cache_utils import DynamicLayer, DynamicSlidingWindowLayer
+from transformers.cache_utils import DynamicLayer
 
 from iclbook.correction.models.decoding import (
     Choice,
-    Tokens,
     batches,
     cache_keyword,
     log_probability,
     padded,
 )
+from iclbook.lab.causal import Tokens, common_prefix
+
+# For keys and values: the trie's, and those of a batch, which exist twice while it is built. Three
+# times this fits on a 24 GB card beside a 7B model of 16 bits, whose tokens take up to 0.5 MB each.
+_HELD_BYTES, _MOST_HELD = 5 * 2**29, 2**16
+# The most tokens that enter one pass, in all and in a row. They bound attention and the logits.
+_FED, _FED_A_ROW = 2048, 512
 
 
-def common_prefix(sequences: Sequence[Tokens]) -> Tokens:
-    columns = zip(*sequences, strict=False)
-    return tuple(column[0] for column in takewhile(lambda column: len(set(column)) == 1, columns))
-
-
-def can_share_prefixes(model: Any) -> bool:
-    """Whether the model keeps one key and value for each token: recurrent layers do not."""
-    takes = inspect.signature(model.forward).parameters
-    return {"position_ids", cache_keyword(model)} <= takes.keys() and all(
-        type(layer) in (DynamicLayer, DynamicSlidingWindowLayer)
-        for layer in DynamicCache(config=model.config).layers
-    )
+def tokens_to_hold(model: Any) -> int:
+    """How many tokens' keys and values the trie may hold, and a batch as many again."""
+    config = model.config.get_text_config()
+    heads = getattr(config, "num_key_value_heads", None) or config.num_attention_heads
+    width = getattr(config, "head_dim", None) or config.hidden_size // config.num_attention_heads
+    a_token = 2 * config.num_hidden_layers * heads * width * model.dtype.itemsize
+    return min(_HELD_BYTES // a_token, _MOST_HELD)
 
 
 class _RoomyLayer(DynamicLayer):
@@ -98,10 +97,10 @@ class _Trie:
 
 
 class SharedPrefixes:
-    """Keeps only the prefixes of the latest call, which bounds its memory."""
+    """For a model with ordinary attention. Its memory is bounded, whatever the batch size."""
 
     def __init__(self, model: Any, batch_size: int) -> None:
-        self.model, self.batch_size = model, batch_size
+        self.model, self.batch_size, self._held = model, batch_size, tokens_to_hold(model)
         self._trie = _Trie()
         # (heads, width) of the first layer's keys, of its values, of the second layer's keys...
         self._shapes: list[tuple[int, int]] = []
@@ -109,14 +108,48 @@ class SharedPrefixes:
     def decode(
         self, prompts: Sequence[Tokens], choices: Sequence[Choice]
     ) -> tuple[list[Tokens], list[list[float]]]:
-        # A prompt's last token is fed with what follows, because its logits are needed.
-        prefixes = [prompt[:-1] for prompt in (*prompts, *(prompt for prompt, _ in choices))]
-        earlier, self._trie = self._trie, _Trie()
-        for prefix in prefixes:
-            self._trie.add(prefix, earlier.states(prefix))
-        del earlier
-        self._compute(prefixes)
-        return self._generate(prompts), self._score(choices)
+        written: dict[Tokens, Tokens] = {}
+        scores: dict[tuple[Tokens, Tokens], float] = {}
+        to_write, endings_of = set(prompts), defaultdict[Tokens, list[Tokens]](list)
+        for prompt, endings in choices:
+            endings_of[prompt] += endings
+        for group in self._groups(to_write | endings_of.keys(), to_write):
+            # A prompt's last token is fed with what follows, because its logits are needed.
+            prefixes = [prompt[:-1] for prompt in group]
+            earlier, self._trie = self._trie, _Trie()
+            for prefix in prefixes:
+                self._trie.add(prefix, earlier.states(prefix))
+            del earlier
+            self._compute(prefixes)
+            written |= self._generate([prompt for prompt in group if prompt in to_write])
+            scores |= self._score([(one, ending) for one in group for ending in endings_of[one]])
+        return (
+            [written[prompt] for prompt in prompts],
+            [[scores[prompt, ending] for ending in endings] for prompt, endings in choices],
+        )
+
+    def _groups(self, prompts: set[Tokens], to_write: set[Tokens]) -> Iterator[list[Tokens]]:
+        """As many as the trie can hold with their replies. Sorting brings like ones together."""
+        group: list[Tokens] = []
+        held = 0
+        for prompt in sorted(prompts):
+            size = len(prompt) + self.model.generation_config.max_new_tokens * (prompt in to_write)
+            held += size - len(common_prefix([group[-1], prompt]) if group else ())
+            if group and held > self._held:
+                yield group
+                group, held = [], size
+            group.append(prompt)
+        if group:
+            yield group
+
+    def _batches(self, fresh: Sequence[int], totals: Sequence[int]) -> Iterator[list[int]]:
+        """Rows of `totals` tokens, of which `fresh` are fed at once, in batches that fit."""
+
+        def fits(batch: list[int]) -> bool:
+            longest = max(totals[index] for index in batch)
+            return len(batch) * longest <= self._held and len(batch) * fresh[batch[-1]] <= _FED
+
+        return batches(fresh, self.batch_size, 0.1, fits)
 
     def _compute(self, prefixes: Sequence[Tokens]) -> None:
         """Grow the trie level by level, each branch as far as its next fork."""
@@ -124,24 +157,25 @@ class SharedPrefixes:
             branches = defaultdict(list)
             for prefix in prefixes:
                 if (known := len(self._trie.states(prefix))) < len(prefix):
-                    branches[prefix[: known + 1]].append(prefix)
+                    branches[prefix[: known + 1]].append(prefix[: known + _FED_A_ROW])
             if not branches:
                 return
             forks = [common_prefix(branch) for branch in branches.values()]
             unknown = [len(fork) - len(self._trie.states(fork)) for fork in forks]
-            for batch in batches(unknown, self.batch_size, slack=0.1):
+            for batch in self._batches(unknown, [len(fork) for fork in forks]):
                 sequences = [forks[index] for index in batch]
                 cache = self._past(sequences, fresh := unknown[batch[-1]])
                 self._forward(sequences, cache, fresh=fresh, logits=1)
                 for row, sequence in enumerate(sequences):
                     self._remember(sequence, cache, row)
+                del cache
 
-    def _generate(self, prompts: Sequence[Tokens]) -> list[Tokens]:
+    def _generate(self, prompts: Sequence[Tokens]) -> dict[Tokens, Tokens]:
         written: dict[Tokens, Tokens] = {}
-        by_length = sorted(prompts, key=len)
-        for start in range(0, len(prompts), self.batch_size):
-            written |= self._write(by_length[start : start + self.batch_size])
-        return [written[prompt] for prompt in prompts]
+        by_length, reply = sorted(prompts, key=len), self.model.generation_config.max_new_tokens
+        for batch in self._batches([1] * len(prompts), [len(one) + reply for one in by_length]):
+            written |= self._write([by_length[index] for index in batch])
+        return written
 
     def _write(self, prompts: Sequence[Tokens]) -> dict[Tokens, Tokens]:
         """Greedy decoding, in which a row that has ended soon leaves the batch."""
@@ -169,19 +203,18 @@ class SharedPrefixes:
                     layer.keep(live, max(map(len, sequences)) - 1)
         return written
 
-    def _score(self, choices: Sequence[Choice]) -> list[list[float]]:
-        pairs = [(prompt, ending) for prompt, endings in choices for ending in endings]
-        scores = [0.0] * len(pairs)
-        for batch in batches([len(ending) for _, ending in pairs], self.batch_size, slack=0.1):
-            sequences = [pairs[index][0] + pairs[index][1][:-1] for index in batch]
-            longest = len(pairs[batch[-1]][1])
-            cache = self._past(sequences, longest)
-            logits = self._forward(sequences, cache, fresh=longest, logits=longest)
+    def _score(self, pairs: Sequence[tuple[Tokens, Tokens]]) -> dict[tuple[Tokens, Tokens], float]:
+        """The log-probability of each pair's ending, after its prompt."""
+        scores, whole = {}, [prompt + ending[:-1] for prompt, ending in pairs]
+        for batch in self._batches([len(ending) for _, ending in pairs], list(map(len, whole))):
+            sequences, longest = [whole[index] for index in batch], len(pairs[batch[-1]][1])
+            logits = self._forward(
+                sequences, self._past(sequences, longest), fresh=longest, logits=longest
+            )
             for index, row in zip(batch, logits, strict=True):
                 ending = pairs[index][1]
-                scores[index] = log_probability(row[-len(ending) :], ending)
-        remaining = iter(scores)
-        return [[next(remaining) for _ in endings] for _, endings in choices]
+                scores[pairs[index]] = log_probability(row[-len(ending) :], ending)
+        return scores
 
     def _forward(
         self, sequences: Sequence[Tokens], cache: Any, *, fresh: int, logits: int
@@ -231,4 +264,5 @@ class SharedPrefixes:
         known = self._trie.states(sequence)
         start = cache.get_seq_length() - len(sequence) + len(known)
         new = [tensor[row, :, start:].transpose(0, 1).flatten(1) for tensor in tensors]
-        self._trie.add(sequence, [*known, *torch.cat(new, dim=1)])
+        # A view would keep its whole branch in memory for as long as one token of it is needed.
+        self._trie.add(sequence, [*known, *map(torch.clone, torch.cat(new, dim=1))])

@@ -28,7 +28,7 @@ def _tasks(random: Random, words: str, size: int) -> dict[str, list[Prompt]]:
         shown = {answer for _, answer in pairs[:2]}
         fresh = [pair for pair in pairs[2:] if pair[1] not in shown]
         for subject, answer in fresh:
-            # With another initial, it also has another first token.
+            # With another initial, first tokens tell the two apart, which is quicker.
             rival = random.choice([other for _, other in fresh if other[0] != answer[0]])
             tasks["recall"].append(as_lines(pairs[:2], [subject], (answer, rival)))
     return tasks
