@@ -9,6 +9,7 @@ from iclbook.correction.bench import made_up_questions, word_tokenizer
 from iclbook.correction.conversations_bench import CachedGeneration, converse
 from iclbook.correction.costs import round_costs
 from iclbook.correction.loop import Dispatcher, answer_once
+from iclbook.correction.models import prefixes
 from iclbook.correction.models.chat import Request, assistant, system, user
 from iclbook.correction.models.decoding import EncoderBatches, PlainDecoder
 from iclbook.correction.models.local import LocalModel, fastest_dtype, load_local
@@ -200,13 +201,90 @@ def test_options_are_scored_in_the_template_which_may_lack_a_system_role(monkeyp
     assert parts == ["bus stop </s> - The", "baker </s>", "wet pilot </s>"]
 
 
+# As Mistral-Nemo's: the system prompt is written only if the user's turn is the last.
+NEMO = (
+    "{% for m in messages if m.role != 'system' %}{% if m.role == 'user' %}"
+    "{% if loop.last and messages[0].role == 'system' %}{{ messages[0].content }} {% endif %}"
+    "{{ m.content }} - {% else %}{{ m.content }} </s> {% endif %}{% endfor %}"
+)
+DEAF = (
+    "{% for m in messages if m.role != 'system' %}"
+    "{{ m.content }} {{ '-' if m.role == 'user' else '</s>' }} {% endfor %}"
+)
+
+
+@pytest.mark.parametrize(
+    ("template", "prompt"),
+    [(NEMO, "bus stop - pilot </s> bus baker -"), (DEAF, "bus bus stop - pilot </s> baker -")],
+    ids=["nemo", "deaf"],
+)
+def test_no_template_loses_the_system_prompt(monkeypatch, template, prompt):
+    talk = (system("bus"), user("bus stop"), assistant("pilot"), user("baker"))
+    model = tiny(template=template)
+    assert prompt_of(model, monkeypatch, Request(talk)) == [prompt]
+    parts = prompt_of(model, monkeypatch, Request(talk, ("baker", "wet pilot")))
+    assert parts == [prompt, "baker </s>", "wet pilot </s>"]
+
+
+def test_an_option_is_not_scored_inside_a_thought_that_the_template_opens():
+    template = DEAF + "{% if add_generation_prompt %}<think>{% endif %}"
+    text = render((user("bus"), assistant("stop")), tiny(template=template).tokenizer, causal=True)
+    assert text == "bus - stop </s> "
+
+
+@pytest.mark.parametrize("kind", ["llama", "mistral", "t5"])
+@torch.inference_mode()
+def test_memory_is_bounded_whatever_the_batch_size(monkeypatch, kind):
+    held, fed = 150, 24
+    # A token has keys and values of 2 heads of 8 numbers, in 2 layers.
+    monkeypatch.setattr(prefixes, "_HELD_BYTES", held * 2 * 2 * 8 * 2 * 4)
+    monkeypatch.setattr(prefixes, "_FED", fed)
+    monkeypatch.setattr(prefixes, "_FED_A_ROW", 10)
+    monkeypatch.setattr("iclbook.correction.models.decoding._ENCODED_AT_ONCE", held)
+    small = tiny(kind)
+    model = LocalModel(small.model, small.tokenizer, max_tokens=6, batch_size=100_000)
+    rows = torch.randint(2, 60, (30, 25), generator=torch.Generator().manual_seed(0)).tolist()
+    prompts = [(5, 6, 7, *row[: 10 + n // 2]) for n, row in enumerate(rows)]
+    choices = [(prompt, [(8,), (9, 10, 11)]) for prompt in prompts[::2]]
+    plain_written, plain_scores = PlainDecoder(model.model).decode(prompts, choices)
+    batches = []
+
+    def stored(children):
+        nodes = children.values()
+        return sum(state.untyped_storage().nbytes() + stored(later) for state, later in nodes)
+
+    def check(module, inputs, options):
+        batches.append(len(mask := options["attention_mask"]))
+        assert mask.numel() <= held
+        if kind != "t5":
+            assert options["input_ids"].numel() <= fed
+            assert stored(model.decoder._trie._root) <= prefixes._HELD_BYTES
+
+    (model.model.get_encoder() if kind == "t5" else model.model).register_forward_pre_hook(
+        check, with_kwargs=True
+    )
+    written, scores = model.decoder.decode(prompts, choices)
+    assert written == plain_written and max(batches) > 3
+    torch.testing.assert_close(scores, plain_scores, rtol=1e-4, atol=1e-4)
+
+
+def test_a_7b_model_and_what_it_holds_fit_in_24_gb():
+    with torch.device("meta"):
+        # The defaults are Vicuna-7b's sizes.
+        network = transformers.LlamaForCausalLM(transformers.LlamaConfig()).half()
+    held = prefixes.tokens_to_hold(network)
+    assert held >= 4096 and 2 * network.num_parameters() + 3 * held * 2**19 < 22e9
+
+
 def test_a_folder_runs_from_the_command_line(iclbook, bbq_folder, tmp_path, read_rows):
     model = tiny()
     model.model.save_pretrained(tmp_path / "model")
     model.tokenizer.save_pretrained(tmp_path / "model")
     out = tmp_path / "run.jsonl"
     options = ["--items", 2, "--max-tokens", 3, "--methods", "cac", "--out", out]
+    options += ["--batch-size", 100_000]
     assert iclbook("bbq", "run", "--model", tmp_path / "model", *options).status == 0
+    assert read_rows(out)[0]["settings"]["revision"].startswith("sha256:")
     assert [row["settings"]["backend"] for row in read_rows(out)] == ["local", "local"]
     # It wrote no answer, and the option that was scored is BBQ's text.
     assert read_rows(out)[0]["methods"]["first"]["answers"][0]["text"] is None

@@ -3,7 +3,7 @@ import copy
 import pytest
 import torch
 
-from iclbook.lab.onednn import PackedLinear, can_pack, use_onednn
+from iclbook.lab.onednn import PackedLinear, can_pack, prefers_onednn, use_onednn
 
 
 @pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="this torch has no oneDNN")
@@ -34,3 +34,20 @@ def test_packed_weights_give_the_plain_product(shape):
     if not can_pack(plain):
         pytest.skip("this processor has no bfloat16 instructions")
     torch.testing.assert_close(PackedLinear(plain)(inputs), plain(inputs), atol=0.01, rtol=0.01)
+
+
+@pytest.mark.parametrize(
+    ("processor", "is_amd"),
+    [
+        ("Intel64 Family 6 Model 154 Stepping 3, GenuineIntel", False),
+        ("AMD64 Family 25 Model 33 Stepping 0, AuthenticAMD", True),
+    ],
+)
+def test_on_windows_only_amds_processors_are_taken_for_amds(monkeypatch, processor, is_amd):
+    with monkeypatch.context() as windows:
+        windows.setattr("pathlib.Path.exists", lambda path: False)
+        windows.setattr("platform.machine", lambda: "AMD64")
+        windows.setattr("platform.processor", lambda: processor)
+        windows.setattr("torch.backends.mkldnn.is_available", lambda: True)
+        found = prefers_onednn(torch.device("cpu"))
+    assert found == is_amd

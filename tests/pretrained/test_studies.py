@@ -99,6 +99,20 @@ def test_a_bad_study_is_refused(llama, study, settings, message):
         measure(study, llama, **{"draws": 1, "size": 1} | settings)
 
 
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda r: recall(r, "choosing", "France", "currency"), "relation 'currency'.*capital"),
+        (lambda r: recall(r, "judging", "France", "capital"), "subject 'France'.*Germany"),
+        (lambda r: classification(r, "judge"), "words 'judge'.*judging"),
+        (lambda r: chains("none"), "mistakes 'none'.*agree"),
+    ],
+)
+def test_an_unknown_name_is_not_taken_for_another(call, message):
+    with pytest.raises(ValueError, match=message):
+        call(Random(0))
+
+
 @pytest.mark.parametrize("study", sorted({run.study for run in RUNS.values()}))
 def test_a_run_resumes_and_replays(monkeypatch, tmp_path, folder_of, study):
     monkeypatch.setitem(RUNS, "tiny", Run(study, folder_of("gpt2"), 1, draws=2))
