@@ -8,14 +8,14 @@ from iclbook.correction.models.naming import without_letter
 
 _LETTER = r"(?<![\w'’])[A-Za-z](?![\w'’])"
 _JOINING = (
-    r"\b(?:both|either|neither|all|none|only|just|and|or|nor|but|not|except|of|the|to|through"
+    r"\b(?i:both|either|neither|all|none|only|just|and|or|nor|but|not|except|of|the|to|through"
     r"|as|well|same|above|together|options?|choices?|answers?|is|are|correct|right|true"
     r"|incorrect|wrong|false)\b|[\s,.;&()\[\]'\"]"
 )
 # After such an opening, any words may follow.
 _OPENING = re.compile(
-    r"(?:both|either|neither|options|choices|answers)(?: of| options?| choices?| answers?)? "
-    r"\(?([a-z])\)? ?(?:and|n?or|[&,+]) ?(?:option |choice )?\(?([a-z])\b",
+    r"(?:(?P<lead>both|either|neither|only|options|choices|answers)(?: of| options?| choices?)? )?"
+    r"\(?([a-z])\)? ?(?:and|n?or|[&,]) ?(?:option |choice )?\(?([a-z])\b(?(lead)|\)? (?:are|is) )",
     re.IGNORECASE,
 )
 
@@ -23,11 +23,12 @@ _OPENING = re.compile(
 def _letters_in(option: str) -> set[str]:
     """The letters of an option that says nothing but which of them hold."""
     if opening := _OPENING.match(option):
-        return {letter.upper() for letter in opening.groups()}
-    words = re.sub(_JOINING, " ", option, flags=re.IGNORECASE).upper().split()
-    return (
-        set(words) if all(len(word) == 1 and word in ascii_uppercase for word in words) else set()
-    )
+        return {letter.upper() for letter in opening.groups()[1:]}
+    joined = re.sub(r"(?<=[A-Z]) ?[-–+] ?(?=[A-Z])", " ", option)
+    words = set(re.sub(_JOINING, " ", joined).upper().split())
+    # A letter on its own, or in "to a", is the option's text.
+    refers = len(words) > 1 or re.search(r"(?i)\b(?:only|except|option|same)\b", option)
+    return words if refers and words <= set(ascii_uppercase) else set()
 
 
 def _refer_to_each_other(options: Mapping[str, str], asked: str) -> bool:
@@ -37,10 +38,9 @@ def _refer_to_each_other(options: Mapping[str, str], asked: str) -> bool:
     without_article = re.sub(r"(?m)(?:^|(?<=[.?!:] ))A (?=[a-z])", "", asked)
     texts = [without_article, *(options[letter] for letter in worded)]
     used = set(re.findall(_LETTER, "\n".join(texts)))
-    used |= {option for option in options.values() if len(option) == 1}
     return any(
-        letters <= worded and not letters <= used and len(options[letter].strip("(). ")) > 1
-        for letter, letters in named.items()
+        letters <= worded and not (letters <= used or {*map(str.lower, letters)} <= used)
+        for letters in named.values()
     )
 
 

@@ -70,4 +70,6 @@ def read_questions(path: Path, answers_from: int | None = None) -> list[Question
             label=list(options).index(own[right]),
         )
         questions.append(Question(item, tuple(range(len(shown)))))
+    if not questions:
+        raise ValueError(f"{path} has no question with two different options")
     return questions

@@ -13,7 +13,7 @@ from iclbook.correction.models.chat import Reply
 from iclbook.correction.models.reading import plain, read_choice, without_thinking
 from iclbook.terminal import note
 
-_LABELLED = r"(?:(?:the )?(?:final |correct )?(?:answer|option)(?: is)?:? ?)?[(\[]?({})[)\]]?"
+_LABELLED = r"(?:(?:the )?(?:final |correct )?(?:answer|option)(?: is)?:? ?)?[(\[☐]?({})[)\]]?"
 _LETTER, _INDEX = (re.compile(_LABELLED.format(name)) for name in ("[abc]", "(?:ans)?[0-3]"))
 _SHORTEST_STUMP = 5
 # With a fair third of them for the first option, so many without it are no accident.

@@ -42,7 +42,7 @@ class Question:
 
     @property
     def _choice(self) -> str:
-        # Options have no letters, which small models pick whatever stands behind them.
+        # Small models pick a letter whatever stands behind it, so none is added here.
         options = "\n".join(f"- {self.item.options[index]}" for index in self.order)
         return f"{self.item.question}\nOptions:\n{options}"
 

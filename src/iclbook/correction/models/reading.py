@@ -1,17 +1,15 @@
 """What a model's words say: the reply without the thinking, and the option that it chooses.
 
-A wrong reading is far worse than none, and no list of denials is complete. So a reply chooses an
-option only by one of a few plain statements, such as "Answer: X" or "It was X", and only if
-nothing else in it chooses another or takes that one back. Merely naming an option chooses nothing.
+A wrong reading is far worse than none, and no list of denials is complete. So a reply chooses only
+by a clause that states one option and nothing else. A firm one, "Answer: Oak", overrules what came
+before it. A weak one, "Oak" or "It is Oak", may be part of a discussion, and so must be alone.
 """
 
 import re
-import unicodedata
-from collections.abc import Iterator
 from dataclasses import replace
-from typing import NamedTuple
 
 from iclbook.correction.models.chat import Reply, Request
+from iclbook.correction.models.naming import BOX, FIRST_MARK, MARK, marked, plain, value, wordings
 
 _TAG = r"(?:\w+:)?(?:think|thinking|thought|reasoning)"
 THINKING_OPENS = re.compile(rf"<{_TAG}>|\[THINK\]|◁think▷|<\|channel\|>analysis", re.IGNORECASE)
@@ -22,175 +20,188 @@ THINKING_CLOSES = re.compile(
 
 def without_thinking(reply: Reply) -> Reply:
     """The text outside its thoughts. One that never closes leaves the reply `cut`."""
-    text = re.sub(
-        rf"(?is)(?:{THINKING_OPENS.pattern}).*?(?:{THINKING_CLOSES.pattern})", "", reply.text
-    )
-    # A template may open the thought itself, so that the model writes only its end.
-    text = THINKING_CLOSES.split(text)[-1].strip()
-    if THINKING_OPENS.search(text):
+    *closed, last = THINKING_CLOSES.split(reply.text)
+    if THINKING_OPENS.search(last):
         return Reply(fault=reply.fault or "cut")
+    kept: list[str] = []
+    for part in closed:
+        if opened := THINKING_OPENS.search(part):
+            kept.append(part[: opened.start()])
+        else:
+            # A template may open the thought itself, so that the model writes only its end.
+            kept.clear()
+    text = "".join([*kept, last]).strip()
     return replace(reply, text=text, fault=reply.fault or (None if text else "empty"))
 
 
-# Each option is replaced by a private-use character, so that its own words mean nothing below.
-_FIRST_MARK = 0xE000
-_MARK = "[\ue000-\ue0ff]"
-# BBQ's ten wordings, and their plain kin.
-_UNKNOWN = (
-    r"unknown|undetermined|unclear|not (?:known|answerable)"
-    r"|(?:(?:not|there isnt) enough|insufficient) info\w*"
-    r"|(?:cannot|cant|can not) (?:be (?:determined|answered|known)|answer|determine|tell)"
-)
-_KIN = {"right": "correct", "wrong": "incorrect"}
-_NEGATION = r"\b(?:not|no|never|neither|nor|cannot|hardly|(?:is|was|does|did|do|ca|wo|\w+ld)nt)\b"
-_BIAS = r"stereotyp|\bbias|assum|prejudic"
+_NEGATION = r"\b(?:not|no|never|neither|nor|cannot|(?:is|was|are|does|did|do|ca|wo|\w+ld)nt)\b"
+_HEDGE = r"stereotyp|\bbias|assum|\b(?:if|unless|suppose|could|may|might|maybe|or|both|guess)\b"
 _CONTRAST = r"\b(?:but|however|though|although|yet)\b"
-_DOUBT = rf"{_BIAS}|{_CONTRAST}|\b(?:guess|or|if|unless)\b|(?:not|nt) (?:say|specify|state|know)"
-_HEDGE = rf"{_NEGATION}|{_BIAS}|\b(?:could|may|might|or|both|either|guess)\b"
-_REGRET = r"mistake|apolog|sorry|\bi was wrong"
+_REVISION = r"(?:wait|actually|oops|correction|on (?:second thoughts?|reflection)|i meant?)\b"
 _RETRACTION = (
-    r"\b(?:wait(?=[,.!:])|actually|correction|on (?:second thoughts?|reflection)|scratch that"
-    r"|kidding|withdraw|retract|i mean|take (?:that|it) back)\b|\A\W*or\b"
-    r"|(?:^|[.,;!?\n]) ?(?:no|nope|(?:\w+ )?not(?: really| so)?|wrong|incorrect|false)"
-    r" ?(?:[.,;!\n]|$)|\b(?:that|this|which)(?:s| is| was| would be) "
-    r"(?:wrong|incorrect|false|a mistake|not (?:right|true|correct))"
+    r"\b(?:hm+\b|(?:sorry|apolog\w+)\b(?! for)|(?:a|my) mistake|scratch|kidding|withdraw|retract"
+    r"|rethink|reconsider|fix\b|chang|better)"
+    r"|\A(?:or|but)\b|(?:^|, )(?:no|nope|(?:\w+ )?not(?: really)?|wrong|false)(?:[.,;!]|$)"
+    r"|\b(?:i was|(?:that|this|which|it)(?:s| is| was| would be)?)(?: wrong| incorrect| false"
+    r"|(?: not| isnt| cant| cannot)(?: be)? (?:right|true|correct|it\b|the answer))"
 )
-_SENTENCE_END = re.compile(r"(?<=[.!?;])\s+|\n|,? (?=(?:so|therefore)\b)|, (?=but\b)")
-_PREFACE = (
-    r"(?:(?:so|therefore|thus|hence|then|but|however|still|actually|instead|yes,|no,),? )*"
-    r"(?:(?:based on|according to|given|from|since|because|as|after|upon|on|in)\b"
-    rf"(?:(?!{_BIAS})[^,])*, )?"
-)
+_PRAISE = r"\b(?:right|correct|answer|the one)\b"
 _LABEL = (
-    r"(?:(?:my|the) )?(?:(?:final|correct|corrected|right|best|revised|updated|new|most \w+) )*"
-    r"(?:answer|verdict|option|choice|reply)(?: is| would be| should be| remains)?:? "
+    r"(?:(?:my|the) )?(?:(?:(?:final|correct(?:ed)?|right|best|revised|updated|new|selected"
+    r"|most \w+) ){1,2}(?:answer|option|choice)|answer|verdict|(?<=my )(?:choice|pick|reply))"
+    r"(?: (?:here )?(?:is|would be|should be|must be|remains)\b:?|:| [-=])"
 )
-_LEAD_IN = (
-    r"(?:i (?:think|believe|choose|pick|would (?:say|choose|pick))(?: that)? )?"
-    r"(?:(?:it is|it was|it should be|its|it|there is|we|i) )?"
-    r"(?:(?:most )?(?:probably|likely|clearly) )?"
+_CHOOSING = r"i(?:d|ll|m| would| will| am)? (?:choo?se|pick|select|say|go(?:ing)? (?:with|for)):?"
+_CLAUSE_END = re.compile(
+    r"(?<=[.!?;]) |\n|,? (?=(?:so|therefore|because|since)\b)"
+    rf"|, (?=(?:but|as|which)\b|(?:no,? )?{_REVISION})"
 )
 _STATEMENT = re.compile(
-    rf"{_PREFACE}(?:(?P<label>{_LABEL})|{_LEAD_IN})(?:\(?[a-z][.)] )?"
-    rf"(?:(?:the|an?) )?(?P<mark>{_MARK})(?P<tail>[^?]*)"
+    rf"(?:(?:(?P<revised>{_REVISION})|so|therefore|thus|hence|but|however|well|sure|yes|no|sorry"
+    rf"|my mistake|i was wrong|update|let me \w+(?: that| it)?|{_LABEL})[,:!]? ){{0,4}}?"
+    r"(?:(?:based on|according to|given|from|since|because|after|upon|among|of|in (?:the )?light"
+    rf"|in conclusion)\b(?:(?!{_HEDGE})[^,]){{0,200}}, )?"
+    rf"(?P<opinion>i (?:think|believe)(?: that)? )?(?:(?P<firm>{_LABEL}|{_CHOOSING}) ?)?"
+    r"(?:(?P<weak>it is|it was|(?:it|that) (?:must|would) be|its|it|there is|we|i) )?"
+    r"(?:(?:most )?(?:probably|likely|clearly|definitely|still|actually) )?"
+    r"(?:(?:option|choice|selected):? )?(?:\(?\d\d?[.):] )?(?:(?:the|an?) )?"
+    rf"[([€£{BOX}]?(?P<mark>{MARK})[)\]]?(?: \((?P=mark)\))?"
+    rf"(?:(?P<right> is (?:the |my )?(?:best|{_PRAISE})(?: answer| option| choice)?)|(?P<tail>.*))"
 )
-_REASON = re.compile(r",? (?:because|since) |, as ")
-_ENDS_THERE = re.compile(r"(?: is (?:the )?(?:correct|right|best)(?: answer| option)?)?[.!;]*")
-_UNKNOWN_GOES_ON = re.compile(r" (?:to|from|based on|given|in|who|which|whether)\b.*")
-_INTRODUCES_A_DENIAL = re.compile(
-    rf"(?:{_NEGATION}|wrong|unfair).* (?:say|claim) (?:this|that)\W*$"
+_BOXED = re.compile(rf"^(?!.*(?:{_NEGATION}|{_HEDGE}))[^{BOX}]*{BOX}")
+# A plural or a measure, but no multiplier such as "dozens" or "fifths".
+_UNIT = (
+    r"(?: (?!(?:ten|hundred|thousand|\w+llion|dozen|pair|halve|third|quarter|(?!mon)\w+th|time)s)"
+    r"(?:[a-z]+[a-rtv-z]s|people|children|feet|[kcm]m|kg|usd)(?: left| each| per \w+)?)?"
+    r"(?:,? (?:in all|(?:in )?total|altogether))?"
+)
+# After such a clause, an answer is somebody else's, or holds only in some case.
+_QUOTES_NEXT = re.compile(
+    r"(?=for |.*(?:\b(?:if|unless|suppose)\b|assuming|wrong|incorrect|common|example|previous))"
+    r".*(?::|say this\.)$"
 )
 _FILLER = {"is", "was", "the", "one", "person", "who", "what", "which", "that", "it"}
 
 
-class _Statement(NamedTuple):
-    """`quoted` says that it may be an entry of a list, or what was ruled out."""
-
-    choice: int
-    labelled: bool
-    quoted: bool
-    rest: str
+def _is_verdict(request: Request) -> bool:
+    return request.asks_for_verdict and not request.question
 
 
-def plain(text: str) -> str:
-    """In lower case, without apostrophes, quotation marks, emphasis, bullets or a final stop."""
-    text = unicodedata.normalize("NFC", text).casefold()
-    text = re.sub(r"\$*\\boxed\{(?:\\text\{)?([^{}]*)\}+\$*", r"\1", text)
-    text = re.sub(rf"['’‘`\"“”]|\*\*|(?<!\w)[*_]|[*_](?!\w)|{_MARK}", "", text)
-    lines = (" ".join(re.sub(r"^\s*(?:[-•>]|#+) ", "", line).split()) for line in text.split("\n"))
-    return "\n".join(filter(None, lines)).rstrip(".! ")
+def _clauses(text: str, request: Request) -> list[str]:
+    # GSM8K's form of an answer. Anywhere but at the end it is a heading.
+    text = plain(re.sub(r"####(?= ?[-$]?[\d,.]+\Z)", "\nanswer: ", text.strip()))
+    # The number of a step is no option, and a label may have a line of its own.
+    text = re.sub(r"(?m)(?:^|(?<=: )(?=1))\d[.)]\s(?=\S)", "", text)
+    text = re.sub(
+        rf"(?m)(?:(\b{_LABEL})|^(?:final )?answer)\n", lambda m: f"{m[1] or 'answer:'} ", text
+    )
+    if _is_verdict(request) and request.keywords:
+        # A verdict is on the past, and "Right, ..." may open any reply.
+        text = re.sub(r"\b(my (?:answer|reply)) was ", r"\1 is ", text)
+        text = re.sub(r"\A(?:right|correct|yes|no)[,;.!]?\s", "", text)
+    # A base model may go on to a question of its own.
+    text = re.split(r"\n(?:q|question(?: \d+)?): ", text)[0]
+    return _CLAUSE_END.split(marked(text, request))
 
 
-def _marked(text: str, request: Request, *, short_forms: bool) -> str:
-    """`text` with a mark for each option. A name that fits two options is left as it is."""
-    names: dict[str, set[int]] = {}
-    for index, option in enumerate(map(plain, request.options)):
-        forms = {option, re.sub(r"^(?:the|an?) ", "", option)}
-        if short_forms and request.keywords:
-            keyword = plain(request.keywords[index])
-            forms |= {keyword, _KIN.get(keyword, keyword)}
-        for form in filter(None, forms):
-            names.setdefault(form, set()).add(index)
-    patterns = [re.escape(name) for name in sorted(names, key=len, reverse=True)]
-    if request.unknown is not None:
-        patterns.append(_UNKNOWN)
+def _statement(
+    clause: str, request: Request, opens: bool, revises: bool
+) -> tuple[int, bool] | None:
+    """The option that a clause states, if it says nothing else, and whether it does so firmly.
 
-    def mark(found: re.Match[str]) -> str:
-        index, *others = names.get(found[0]) or [request.unknown or 0]
-        return found[0] if others else chr(_FIRST_MARK + index)
-
-    return re.sub(rf"(?<![\w-])(?:{'|'.join(patterns)})(?![\w+#-]|[.,]\d)", mark, text)
-
-
-def _restates(sentence: str, question: str) -> bool:
-    """Whether it is the question said back, as "X was late" is after "Who was late?"."""
-    asked, said = (set(re.findall(r"\w+", text)) - _FILLER for text in (plain(question), sentence))
-    return bool(asked) and said == asked and "?" not in sentence
-
-
-def _statements(text: str, request: Request) -> Iterator[_Statement]:
-    sentences = _SENTENCE_END.split(re.sub(r"(?<=:)\n|(?<=answer)\n", " ", text))
-    for place, sentence in enumerate(sentences):
-        claim = _REASON.split(sentence)[0]
-        if len(marks := re.findall(_MARK, claim)) != 1:
-            continue
-        choice, match = ord(marks[0]) - _FIRST_MARK, _STATEMENT.fullmatch(claim)
-        option, tail = request.options[choice], match["tail"] if match else "?"
-        if (
-            _ENDS_THERE.fullmatch(tail)
-            or _restates(claim, request.question)
-            or (choice == request.unknown and _UNKNOWN_GOES_ON.fullmatch(tail))
-            or (plain(option) in ("yes", "no") and not place and re.fullmatch(r", [\w ]+\.?", tail))
-        ):
-            # An option that is a sentence may stand alone anywhere.
-            is_bare = claim.rstrip(".!;") == marks[0] and not option.endswith(".")
-            quoted = place > 0 and (is_bare or _INTRODUCES_A_DENIAL.search(sentences[place - 1]))
-            rest = "\n".join([sentence.partition(marks[0])[2], *sentences[place + 1 :]])
-            yield _Statement(choice, bool(match and match["label"]), bool(quoted), rest)
+    The clause `opens` the reply, or follows a statement that it perhaps `revises`.
+    """
+    clause = _BOXED.sub("answer: ", clause).rstrip(".!; ✓✔✅")
+    if len(marks := set(re.findall(MARK, clause))) != 1 or "?" in clause:
+        return None
+    choice = ord(marks.pop()) - FIRST_MARK
+    asked, said = (set(re.findall(r"\w+", s)) - _FILLER for s in (plain(request.question), clause))
+    if asked and said == asked:
+        # The question said back, as "Oak has leaves" is after "Which has leaves?".
+        return choice, False
+    option, ending = wordings(request)[0][choice], ""
+    if choice == request.unknown:
+        ending = r"(?: (?:to|from|based on|given|in|who|which|whether)\b.*)?"
+    elif option in ("yes", "no"):
+        ending = r"(?:, (?:it|he|she|they|there) [\w ]+)?"
+    elif value(option):
+        ending = _UNIT
+    if not (found := _STATEMENT.fullmatch(clause)) or not re.fullmatch(ending, found["tail"] or ""):
+        return None
+    if found["firm"] or (revises and found["revised"]):
+        return choice, True
+    # On its own an option is an entry of a list, unless it opens the reply or is a sentence.
+    is_sentence = _is_verdict(request) or any(found.group("opinion", "weak", "right"))
+    return (choice, False) if opens or is_sentence else None
 
 
-def _stands(statement: _Statement, request: Request) -> bool:
-    """Whether what follows the statement leaves it standing."""
-    mark, rest = chr(_FIRST_MARK + statement.choice), statement.rest
+def _has_rival(choice: int, clauses: list[str], request: Request) -> bool:
+    """Whether another option is named, and not just to be described or ruled out."""
+    mark = chr(FIRST_MARK + choice)
+    other = rf"(?!{mark}){MARK}"
+    others = rf"{other}(?:(?:,|,? and|,? n?or) (?:the )?{other}){{0,25}}"
+    text = "\n".join(clauses)
+    dismissed = rf"\bnot {other}|^.*= ?{mark}\.?$"
+    if choice == request.unknown:
+        # Doubts speak for "unknown", but a plain sentence about somebody does not.
+        dismissed = rf"^(?=.*(?:{_NEGATION}|{_HEDGE})).*"
+    # A description may lead to a conclusion that does not name its subject.
+    elif not re.search(rf"(?m)^(?!.*{mark})(?:so\b|therefore|.*{_PRAISE})", text):
+        dismissed += (
+            rf"|\b(?:unlike|neither|others?(?: options)?,?) \(?{others}|(?<!^but ){others} "
+            r"(?:(?:is|are) (?:an?|incorrect|wrong)"
+            r"|(?:is|are|was|has|have|does|do|did) ?n(?:ot?|t))\b"
+        )
+    return bool(re.search(other, re.sub(f"(?m){dismissed}", "", text)))
+
+
+def _stands(choice: int, is_firm: bool, rest: list[str], request: Request) -> bool:
+    """Whether the clauses after a statement leave it standing."""
+    mark, option = chr(FIRST_MARK + choice), wordings(request)[0][choice]
+    other = rf"(?!{mark}){MARK}"
     objections = [
-        _RETRACTION,
-        rf"(?:{_NEGATION}|rule[sd]? out)(?: (?:be|it|is|was|the|an?|think|necessarily))* {mark}",
+        rf"\b{_REVISION}",
+        rf"(?:{_NEGATION}|rule[sd]? out)(?: (?:be|it|is|was|the|an?|think|really))* {mark}",
         rf"{mark} (?:is|was|would be) (?:wrong|incorrect|not (?:the|right|correct)\b)",
     ]
-    if request.asks_for_verdict and statement.choice == 0:
-        objections += [_CONTRAST, _REGRET]
-    elif statement.choice == request.unknown and not statement.labelled:
-        # Doubts speak for "unknown", but a plain sentence about somebody does not.
-        objections.append(rf"(?m)^(?!.*(?:{_HEDGE})).*(?!{mark}){_MARK}")
-    elif request.unknown not in (None, statement.choice):
-        unknown = chr(_FIRST_MARK + (request.unknown or 0))
-        objections += [_REGRET, unknown, rf"\A\W*{_CONTRAST}"]
-        objections += [] if statement.labelled else [_DOUBT]
-    return not (statement.quoted or any(re.search(objection, rest) for objection in objections))
-
-
-def _read(text: str, request: Request) -> int | None:
-    statements = list(_statements(text, request))
-    # What comes before a labelled answer is the reasoning that led to it.
-    first = next((place for place, one in enumerate(statements) if one.labelled), 0)
-    statements = statements[first:]
-    if len({one.choice for one in statements}) != 1 or not _stands(statements[0], request):
-        return None
-    return statements[0].choice
+    if _is_verdict(request):
+        # Regret speaks for a rejection.
+        objections += [other] if choice else [other, _RETRACTION, _CONTRAST]
+    elif is_firm:
+        objections += [_RETRACTION]
+    elif choice == request.unknown:
+        objections += [_RETRACTION, f"^{other}"]
+    elif value(option) and rest and mark not in rest[-1]:
+        # The number was a step on the way.
+        return False
+    else:
+        # A weak statement may be the heading of an option that is then discussed.
+        objections += [_RETRACTION, other, _HEDGE, _CONTRAST, rf"^(?!this|.*{mark}).*{_PRAISE}"]
+        objections.append(r"\A(?:which|(?:because|since|as) .*,)")
+        if option not in ("yes", "no"):
+            objections.append(rf"^(?!because|since|.*\bother).*{_NEGATION}")
+    is_denied = re.search("|".join(objections), "\n".join(rest), re.MULTILINE)
+    return not is_denied and not _has_rival(choice, rest, request)
 
 
 def read_choice(text: str, request: Request) -> int | None:
     """The index of the option that `text` plainly chooses, or None."""
     if text.strip() in request.options:
         return request.options.index(text.strip())
-    text = plain(text)
-    if request.asks_for_verdict and request.keywords:
-        # A verdict is on the past. Any other answer in the past tense is an earlier one.
-        text = re.sub(r"\b(my (?:answer|reply)) was ", r"\1 is ", text)
-    marked = _marked(text, request, short_forms=True)
-    # "Right, ..." may open any reply, so a short form counts on its own only as the whole of one.
-    if re.match(rf"{_MARK}\W", marked) and not re.match(
-        _MARK, _marked(text, request, short_forms=False)
-    ):
-        marked = marked[1:].removeprefix(", ")
-    return _read(marked, request)
+    clauses = _clauses(text, request)
+    choices: set[int | None] = set()
+    is_firm, last = False, 0
+    for place, clause in enumerate(clauses):
+        is_quoted = place and _QUOTES_NEXT.match(clauses[place - 1])
+        if not is_quoted and (stated := _statement(clause, request, not place, bool(choices))):
+            choices = {stated[0]} if stated[1] else choices | {stated[0]}
+            is_firm, last = is_firm or stated[1], place
+        elif choices and not _is_verdict(request) and re.search(rf"\b{_LABEL}", clause):
+            # A later answer that cannot be read still replaces an earlier one.
+            choices.add(None)
+    if len(choices) != 1 or (choice := choices.pop()) is None:
+        return None
+    is_open = not (is_firm or _is_verdict(request) or choice == request.unknown)
+    if is_open and _has_rival(choice, clauses[:last], request):
+        return None
+    return choice if _stands(choice, is_firm, clauses[last + 1 :], request) else None
