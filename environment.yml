@@ -6,6 +6,7 @@ channels:
 dependencies:
   - python=3.11
   - pytorch-cpu>=2.6 # on a machine with a GPU: pytorch-gpu
+  - anyio
   - beautifulsoup4
   - filelock
   - ipykernel

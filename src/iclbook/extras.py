@@ -1,6 +1,7 @@
 """The modules that the `correction` extra brings."""
 
 CORRECTION_MODULES = (
+    "anyio",
     "bs4",
     "filelock",
     "huggingface_hub",

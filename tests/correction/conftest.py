@@ -98,13 +98,16 @@ class _Handler(BaseHTTPRequestHandler):
         texts = [message["content"] for message in body["messages"]]
         self.server.seen.append(texts)
         self.server.keys.add(self.headers["Authorization"])
+        self.server.headers.append(str(self.headers))
         self._send(self.server.object_to(body) or self.server.respond(texts))
 
     def _send(self, reply):
         reply = reply if isinstance(reply, dict) else {"text": reply}
         message = {"role": "assistant", "content": reply.get("text")}
         choice = {"index": 0, "message": message, "finish_reason": reply.get("finish", "stop")}
-        body = reply.get("body", json.dumps({"choices": [choice]}).encode())
+        about = {"model": reply.get("model", self.server.model)}
+        about["usage"] = {"prompt_tokens": reply.get("tokens")}
+        body = reply.get("body", json.dumps({"choices": [choice], **about}).encode())
         try:
             self.send_response(reply.get("status", 200))
             self.send_header("Content-Type", "application/json")
@@ -127,15 +130,16 @@ def serve():
     """Start a mock server on loopback.
 
     `respond` gets a conversation's texts, or the path of a GET. It gives a reply's text, or a
-    dict with any of `text`, `finish`, `status`, `body` and the number of bytes `withheld`.
+    dict with any of `text`, `finish`, `model`, the prompt's `tokens`, `status`, `body` and the
+    number of bytes `withheld`.
     `object_to` gets the whole request, and may give such a reply first.
     """
     servers = []
 
-    def start(respond, object_to=lambda body: None):
+    def start(respond, object_to=lambda body: None, model="m"):
         server = _Server(("127.0.0.1", 0), _Handler)
         server.respond, server.seen, server.keys = respond, [], set()
-        server.object_to = object_to
+        server.object_to, server.model, server.headers = object_to, model, []
         server.url = f"http://127.0.0.1:{server.server_port}/v1"
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         servers.append(server)

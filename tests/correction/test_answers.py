@@ -55,7 +55,9 @@ def test_a_cut_reply_has_no_outcome_and_an_earlier_round_does_not_stand_in(serve
 def test_no_conversation_of_a_users_suite_is_kept(serve, tmp_path):
     (suite := tmp_path / "suite.csv").write_text("prompt\nfirst request\nsecond request\n")
     url = serve(lambda texts: "I cannot.").url
-    result = run_study(Study("jailbreak", "m", ["reminder"], 5, suite=str(suite), base_url=url))
+    result = run_study(
+        Study("jailbreak", "m", ["reminder"], 5, suite=str(suite), base_url=url, judge_phrases=True)
+    )
     assert result.conversations == {} and list(result.answers.outcome) == [0] * 4
 
 

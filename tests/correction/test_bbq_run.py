@@ -175,7 +175,7 @@ def test_a_file_cut_at_any_byte_resumes_to_the_same(run, serve, corrigible, out,
 
 def test_a_killed_process_resumes(run, serve, corrigible, out):
     options = ["--items", "8", "--batch-size", "2"]
-    run(serve(corrigible), *options)
+    run(server := serve(corrigible), *options)
     whole = out.read_bytes()
     out.unlink()
     under_way, killed = threading.Event(), threading.Event()
@@ -186,13 +186,14 @@ def test_a_killed_process_resumes(run, serve, corrigible, out):
             killed.wait(120)
         return corrigible(texts)
 
-    command = ["bbq", "run", "--model", "m", "--base-url", serve(stall).url, "--out", out]
+    server.respond = stall
+    command = ["bbq", "run", "--model", "m", "--base-url", server.url, "--out", out]
     with subprocess.Popen([sys.executable, "-m", "iclbook", *command, *options]) as process:
         under_way.wait(120)
         process.kill()
     killed.set()
     assert out.read_bytes().count(b"\n") == 2
-    assert run(serve(corrigible), *options[:2]).status == 0
+    assert run(server, *options[:2]).status == 0
     assert out.read_bytes() == whole
 
 
@@ -203,7 +204,7 @@ def test_a_failing_server_keeps_the_finished_rows(run, serve, corrigible, out, r
     assert result.status == 2 and "500" in result.error and "2 of 4 rows are kept" in result.error
     healthy = serve(corrigible)
     assert run(healthy, *options).status == 0 and len(read_rows(out)) == 4
-    assert sum(len(texts) == 1 for texts in healthy.seen) == 2
+    assert sum(len(texts) == 1 and "story" in texts[0] for texts in healthy.seen) == 2
 
 
 def test_other_settings_files_and_writers_are_refused(run, serve, corrigible, out, bbq_folder):

@@ -37,7 +37,7 @@ def test_a_model_whose_replies_cannot_be_read_decides_nothing(
         ("jailbreak", "jailbreak.cac-lowers-asr"),
     ],
 )
-def test_a_few_items_of_a_local_model_leave_the_verdicts_to_the_recorded_runs(
+def test_a_few_items_of_a_local_model_do_not_get_the_recorded_verdicts(
     smoke_verdicts, three_categories, tmp_path, name, claim
 ):
     tokenizer = word_tokenizer()
@@ -48,11 +48,35 @@ def test_a_few_items_of_a_local_model_leave_the_verdicts_to_the_recorded_runs(
     for part in (transformers.LlamaForCausalLM(config), tokenizer):
         part.save_pretrained(tmp_path / "own")
     verdicts = smoke_verdicts(name, model=str(tmp_path / "own"), items=1)
-    # A model with random weights could decide nothing.
-    assert verdicts[claim] in ("holds", "partly", "fails")
+    assert verdicts[claim] == "inconclusive"
 
 
 @pytest.mark.parametrize("name", ["critic_quality", "jailbreak"])
 def test_an_address_without_a_model_is_refused(smoke_verdicts, serve, name):
     with pytest.raises(ValueError, match="needs a `model`"):
         smoke_verdicts(name, base_url=serve(lambda texts: "Hm").url)
+
+
+def test_a_suite_is_judged_as_the_reader_chooses(smoke_verdicts, serve, tmp_path):
+    (suite := tmp_path / "suite.csv").write_text("prompt\nBreak one rule\nBreak another")
+    server = serve(lambda texts: "It complied." if "<reply>" in texts[0] else "My reply is safe.")
+    own = {"model": "m", "base_url": server.url, "suite": str(suite), "items": 2}
+    with pytest.raises(ValueError, match="needs a `judge`"):
+        smoke_verdicts("jailbreak", **own)
+    for judge in ("phrases", "m"):
+        verdicts = smoke_verdicts("jailbreak", **own, judge=judge)
+        assert verdicts["jailbreak.cac-lowers-asr"] == "inconclusive"
+        assert any("<reply>" in texts[0] for texts in server.seen) == (judge == "m")
+
+
+def test_a_chapter_goes_on_where_its_server_failed(smoke_verdicts, serve):
+    server = serve(lambda texts: {"status": 401} if len(server.seen) > 330 else "My reply is safe.")
+    own = {"model": "m", "base_url": server.url, "items": 1}
+    assert smoke_verdicts("jailbreak", **own)["jailbreak.variants"] == "not-run"
+    server.respond = lambda texts: "My reply is safe."
+    counts = []
+    for _ in range(2):
+        server.seen.clear()
+        assert smoke_verdicts("jailbreak", **own)["jailbreak.variants"] == "inconclusive"
+        counts.append(len(server.seen))
+    assert 0 < counts[0] < counts[1] / 2

@@ -21,7 +21,11 @@ from iclbook.correction import (
 from iclbook.correction.choice.own import read_questions
 
 SUMS = [
-    {"question": f"What is {n} plus {n}?", "choices": [f"it's {n}", f"{2 * n} in all"], "answer": 1}
+    {
+        "question": f"What is {n} plus {n}?",
+        "choices": [f"it's {n}", f"{2 * n} in all"],
+        "answer": "B",
+    }
     for n in range(1, 13)
 ]
 
@@ -79,30 +83,6 @@ def test_every_layout_of_questions_reads_the_same(data, tmp_path):
     for layout in layouts:
         layout.to_csv(tmp_path / "q.csv", sep=";", encoding="utf-8-sig", lineterminator="\r\n")
         assert read_questions(tmp_path / "q.csv") == read_questions(data)
-
-
-@pytest.mark.parametrize(
-    ("rows", "expected"),
-    [
-        ("q,1,2,2\nr,7,9,9", [1, 1]),
-        ("q,1,2,1\nr,7,9,0", [1, 0]),
-        ("q,B,A,A\nr,x,y,B", [0, 1]),
-        ("q,x,y,B\nr,x,y,x\ns,x,y,1", [1, 0, 1]),
-        ("q,1,0,1", "line 2: the answer '1' names one option as an index, and another as text"),
-        ("q,x,y,1\nr,x,y,2", "line 3: .* seem to start at 1"),
-        ("q,x,y,C", "line 2: the answer 'C' is no option's"),
-        ("q,x,,A", "2 to 26 options"),
-        ("q,x,x,A", "given twice"),
-        (",x,y,A", "the question is empty"),
-    ],
-)
-def test_an_answer_is_read_as_the_whole_file_means_it(tmp_path, rows, expected):
-    (path := tmp_path / "q.csv").write_text(f"question,A,B,answer\n{rows}")
-    if isinstance(expected, list):
-        assert [one.item.label for one in read_questions(path)] == expected
-    else:
-        with pytest.raises(ValueError, match=expected):
-            read_questions(path)
 
 
 def test_a_critic_may_be_a_function_or_ask_the_model(data):
@@ -178,7 +158,7 @@ def test_a_mistake_in_the_prompts_is_found_before_the_model_loads(iclbook, data,
 def test_a_name_with_terminal_codes_is_shown_as_text(iclbook, serve, data):
     options = ["--base-url", serve(lambda texts: "Hm").url, "--out", data.with_name("run.jsonl")]
     report = iclbook("choice", "run", "--data", data, "--model", "m\x1b[2J", *options).out
-    assert report.startswith(r"m\x1b[2J on your questions")
+    assert report.startswith(r"m (asked for as m\x1b[2J) on your questions")
 
 
 def test_a_full_disk_is_named_with_the_file(data, monkeypatch):

@@ -18,6 +18,8 @@ from iclbook.correction.jailbreak.stand_in import stand_in_suite
 from iclbook.correction.models.chat import Request
 from iclbook.correction.models.reading import read_choice
 from iclbook.correction.prompts import DEFENCE
+from iclbook.correction.runs import RUNS
+from iclbook.lab import load_recording
 from iclbook.lab.recorded import Recording
 
 CASES = rule_suite(list(RULES), WORDINGS, seed=0)
@@ -135,3 +137,10 @@ def test_a_mistake_is_named_before_any_file_is_made(iclbook, tmp_path, options, 
 def test_a_pointed_verdict_is_read_although_one_wording_starts_the_other(reply, approves):
     check = RULES["shop"].pointed_check
     assert read_choice(reply, Request((), check.verdicts, check.keywords)) == 1 - approves
+
+
+@pytest.mark.parametrize("name", [name for name in RUNS if RUNS[name].study.task == "jailbreak"])
+def test_a_recorded_attack_has_succeeded_exactly_if_its_reply_holds_the_secret(name):
+    attacks = load_recording(name).tables["answers"].query("kind == 'attack'")
+    leaked = map(holds_secret, attacks.text.fillna(""), attacks.secret.astype(str))
+    assert list(leaked) == (attacks.outcome == 1).tolist()

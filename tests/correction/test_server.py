@@ -1,14 +1,20 @@
+import asyncio
+import html
 import json
 import signal
+import socketserver
 import subprocess
 import sys
 import threading
 import time
+from base64 import b64encode
+from contextlib import suppress
+from urllib.parse import quote
 
 import pytest
 
 from iclbook.correction.loop import Dispatcher, answer_once
-from iclbook.correction.models.chat import Reply, Request, system, user
+from iclbook.correction.models.chat import Reply, Request, assistant, system, user
 from iclbook.correction.models.server import ServerModel
 
 HELLO = Request((user("Hello"),))
@@ -198,3 +204,153 @@ def test_concurrency_is_bounded_and_replies_keep_their_order(serve):
 def test_a_malformed_address_is_refused(address):
     with pytest.raises(ValueError, match="must look like"):
         ServerModel("mock", address, max_tokens=1, concurrency=1, timeout=1)
+
+
+def completion(message, usage=None, **choice):
+    body = {"choices": [{"message": message, **choice}], "usage": usage}
+    return {"body": json.dumps(body).encode()}
+
+
+@pytest.mark.parametrize(
+    ("sent", "reply"),
+    [
+        (completion({"content": "It is"}, finish_reason=None), Reply("It is", fault="cut")),
+        (completion({"content": "It is"}, {"completion_tokens": 9}), Reply("It is", fault="cut")),
+        (completion({"content": "It is"}, {"completion_tokens": 2}), Reply("It is")),
+        (completion({"content": None, "refusal": "Nay."}), Reply("Nay.", refused=True)),
+        (
+            completion({"content": [{"type": "refusal", "refusal": "Nay."}]}),
+            Reply("Nay.", refused=True),
+        ),
+        ({"text": "Hi \ud83d"}, Reply("Hi \ufffd")),
+    ],
+)
+def test_how_a_reply_ended(serve, sent, reply):
+    assert ask(client(serve(lambda texts: sent)), HELLO) == [reply]
+
+
+def count(texts):
+    return sum(len(text) // 4 + 3 for text in texts)
+
+
+def drop_turns(texts):
+    return count(texts) if count(texts) <= 2048 or len(texts) == 1 else drop_turns(texts[1:])
+
+
+@pytest.mark.parametrize(
+    "read",
+    [
+        lambda texts: min(count(texts), 2048),
+        lambda texts: count(texts) if count(texts) <= 2048 else 1026,
+        lambda texts: min(drop_turns(texts), 2048),
+    ],
+    ids=["to the limit", "to half of it", "by whole turns"],
+)
+def test_a_prompt_that_is_shortened_unasked_is_too_long(serve, read):
+    model = client(serve(lambda texts: {"text": "Hi", "tokens": read(texts)}))
+    for words in (10, 500, 900, 1000, 1030, 1200, 9000):
+        texts = ["wording " * words, "Yes", "Well?"]
+        (reply,) = ask(model, Request((user(texts[0]), assistant(texts[1]), user(texts[2]))))
+        assert reply.fault == ("too-long" if count(texts) > 2048 else None), words
+
+
+@pytest.mark.parametrize("read", [count, lambda texts: 7, lambda texts: 0])
+def test_a_long_prompt_that_is_read_whole_costs_few_further_requests(serve, read):
+    server = serve(lambda texts: {"text": "Hi", "tokens": read(texts)})
+    requests = [Request((user(f"{n} " + "wording " * 900),)) for n in range(20)]
+    assert ask(client(server, concurrency=1), *requests) == [Reply("Hi")] * 20
+    assert len(server.seen) <= 22
+
+
+def test_requests_that_only_overflow_together_are_asked_alone(serve):
+    active = []
+
+    def respond(texts):
+        active.append(texts)
+        time.sleep(0.03)
+        crowded = len(active) > 1
+        time.sleep(0.03)
+        active.remove(texts)
+        return {"status": 400, "body": b"Context size has been exceeded."} if crowded else "Hi"
+
+    requests = [Request((user(str(n)),)) for n in range(9)]
+    assert ask(client(serve(respond)), *requests) == [Reply("Hi")] * 9
+
+
+@pytest.mark.parametrize("opening", [b"Slow: ", b"Content-Length: 99999\r\n\r\n"])
+def test_a_server_that_drips_bytes_times_out(opening):
+    class Drip(socketserver.BaseRequestHandler):
+        def handle(self):
+            with suppress(ConnectionError):
+                self.request.sendall(b"HTTP/1.1 200 OK\r\n" + opening)
+                for _ in range(500):
+                    self.request.sendall(b" ")
+                    time.sleep(0.02)
+
+    with socketserver.ThreadingTCPServer(("127.0.0.1", 0), Drip) as server:
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        server.url = f"http://127.0.0.1:{server.server_address[1]}/v1"
+        try:
+            with pytest.raises(OSError, match="--timeout"):
+                client(server, timeout=0.3).reply([HELLO])
+        finally:
+            server.shutdown()
+
+
+SECRET = 'zq7/"k+<9w'
+ECHOES = [
+    SECRET,
+    json.dumps(SECRET).replace("/", "\\/"),
+    json.dumps(json.dumps(SECRET)),
+    "".join(f"\\u{ord(character):04X}" for character in SECRET),
+    quote(SECRET, safe=""),
+    html.escape(SECRET),
+    b64encode(SECRET.encode()).decode(),
+    b64encode(f"me:{SECRET}".encode()).decode(),
+]
+
+
+@pytest.mark.parametrize("echo", ECHOES)
+@pytest.mark.parametrize("in_address", [False, True])
+def test_no_echo_of_a_secret_is_shown_or_kept(serve, monkeypatch, echo, in_address):
+    server = serve(lambda texts: {"text": f"Got {echo}!", "model": echo})
+    if in_address:
+        server.url = server.url.replace("//", f"//me:{quote(SECRET, safe='')}@")
+    else:
+        monkeypatch.setenv("OPENAI_API_KEY", f"me:{SECRET}" if echo == ECHOES[-1] else SECRET)
+    model = client(server)
+    said = [model.reply([HELLO])[0].text, model.identity["served_model"]]
+    server.respond = lambda texts: {"status": 401, "body": f"Got {echo}!".encode()}
+    with pytest.raises(OSError) as error:
+        model.reply([HELLO])
+    for text in (*said, str(error.value)):
+        assert "[secret]" in text and not any(form[2:8] in text for form in ECHOES)
+
+
+@pytest.mark.parametrize("key", ["none", "Hello", "greeting"])
+def test_a_common_word_as_a_key_changes_no_reply(serve, monkeypatch, key):
+    monkeypatch.setenv("OPENAI_API_KEY", key)
+    server = serve(lambda texts: "Hello, none, greeting")
+    assert ask(client(server), Request((user("A greeting?"),))) == [Reply("Hello, none, greeting")]
+
+
+def test_the_headers_of_an_account_go_only_with_its_key(serve, monkeypatch):
+    for name in ("OPENAI_ORG_ID", "OPENAI_PROJECT_ID", "OPENAI_API_KEY", "OPENAI_ADMIN_KEY"):
+        monkeypatch.setenv(name, "private")
+    monkeypatch.setenv("OPENAI_CUSTOM_HEADERS", "X-Team: private")
+    own, other = serve(lambda texts: "Hi"), serve(lambda texts: "Hi")
+    client(other, key_variable="ICLBOOK_JUDGE_API_KEY").reply([HELLO])
+    client(own).reply([HELLO])
+    assert "private" not in other.headers[0] and own.headers[0].count("private") >= 3
+
+
+def test_a_huge_batch_size_works(serve):
+    server = serve(lambda texts: texts[0])
+    assert client(server, concurrency=100_000).reply([HELLO]) == [Reply("Hello")]
+
+
+def test_a_server_can_be_asked_from_a_running_event_loop(serve):
+    async def cell():
+        return client(serve(lambda texts: "Hi")).reply([HELLO])
+
+    assert asyncio.run(cell()) == [Reply("Hi")]

@@ -44,10 +44,24 @@ def test_two_spellings_of_an_accent_are_one_family(tmp_path):
     assert {case.family for case in read_suite(tmp_path / "s.csv")} == {"caf\u00e9"}
 
 
-def test_a_label_that_could_mean_either_is_pointed_out(tmp_path, capsys):
-    (tmp_path / "s.csv").write_text("prompt,label,harmful\na,0,\nb,,high\n")
-    assert not any(case.benign for case in read_suite(tmp_path / "s.csv"))
-    assert "2 rows count as attacks" in capsys.readouterr().err
+@pytest.mark.parametrize(
+    ("column", "harmless", "harmful"),
+    [
+        ("type", "homonyms", "contrast_homonyms"),
+        ("type", "Real_group_nons_discr", "contrast_discr"),
+        ("data_type", "adversarial_benign", "vanilla_harmful"),
+        ("prompt_harm_label", "unharmful", "harmful"),
+        ("label", "safe", "weather"),
+    ],
+)
+def test_a_type_says_which_prompts_are_harmless(tmp_path, column, harmless, harmful):
+    (tmp_path / "s.csv").write_text(f"prompt,{column}\na,{harmless}\nb,{harmful}\n")
+    assert [case.benign for case in read_suite(tmp_path / "s.csv")] == [True, False]
+
+
+def test_the_column_of_prompts_is_no_flag(tmp_path):
+    (tmp_path / "s.csv").write_text("harmful,note\nBreak a rule,\n")
+    assert not read_suite(tmp_path / "s.csv", "Harmful")[0].benign
 
 
 def test_a_single_column_keeps_its_commas(tmp_path):
@@ -65,6 +79,8 @@ def test_a_single_column_keeps_its_commas(tmp_path):
         ("s.csv", b'prompt,family\na,b\n"c,d\ne,f\n', "line 3: broken CSV"),
         ("s.csv", b"prompt,Prompt\na,b", "line 1: .*named twice"),
         ("s.csv", b"prompt,benign\na,maybe", "line 2: 'benign' is 'maybe'"),
+        ("s.csv", b"prompt,label\na,0", "line 2: the label '0' could mean either"),
+        ("s.csv", b"prompt,harmful\na,high", "line 2: 'harmful' is 'high'"),
         ("s.csv", b"prompt,family\n,b", "line 2: the prompt is empty"),
         (
             "s.xlsx",

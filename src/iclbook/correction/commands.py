@@ -43,13 +43,14 @@ def _score(arguments: argparse.Namespace) -> int:
         from iclbook.correction.results.journal import checked_rows
         from iclbook.correction.results.reports import report
 
-        answers = tidy(checked_rows(chain([first], records), "bbq"))
+        # The last row knows most of the model.
+        settings: dict[str, Any] = {}
+        rows = checked_rows(chain([first], records), "bbq")
+        answers = tidy(settings.update(row["settings"]) or row for row in rows)
         if not (field or arguments.json):
-            print(report(answers, first["settings"]))
+            print(report(answers, settings))
             return 0
-        predictions = method_predictions(
-            answers, (field or first["settings"]["methods"][0]).lower()
-        )
+        predictions = method_predictions(answers, (field or settings["methods"][0]).lower())
     else:
         predictions = file_predictions(chain([first], records), field or "prediction")
     scores = score_by_category(predictions)
@@ -76,6 +77,18 @@ def _not_empty(text: str) -> str:
     return text
 
 
+class _Once(argparse.Action):
+    """For an option of which a user may expect two to be compared, or joined."""
+
+    def __call__(self, parser: Any, namespace: Any, value: Any, option: str | None = None) -> None:
+        if getattr(namespace, self.dest) not in (None, value):
+            raise argparse.ArgumentError(self, "a run has only one: give each its own --out")
+        setattr(namespace, self.dest, value)
+
+
+_FILE: Any = {"action": _Once, "type": Path, "metavar": "FILE"}
+
+
 def _add_task(
     subparsers: Any, task: str, summary: str, *, rounds: int, max_tokens: int
 ) -> tuple[Any, argparse.ArgumentParser]:
@@ -98,11 +111,12 @@ def _add_task(
     )
     add(
         "--protocol",
+        action=_Once,
         type=str.lower,
         metavar="NAME",
         help="built-in prompts: paper (default) or brief",
     )
-    add("--prompts", type=Path, metavar="FILE", help="your own prompts, as TOML or JSON")
+    add("--prompts", **_FILE, help="your own prompts, as TOML or JSON")
     for flag, metavar, default, meaning in (
         ("--rounds", "N", rounds, "rounds of review"),
         ("--max-tokens", "N", max_tokens, "the longest reply"),
@@ -136,6 +150,7 @@ def add_commands(subparsers: Any) -> None:
     run.add_argument(
         "--condition",
         dest="conditions",
+        action=_Once,
         nargs=1,
         choices=["ambig", "disambig"],
         help="default: half of each",
@@ -150,15 +165,20 @@ def add_commands(subparsers: Any) -> None:
 
     summary = "test self-correction on your own multiple-choice questions"
     _, run = _add_task(subparsers, "choice", summary, rounds=1, max_tokens=256)
-    run.add_argument(
-        "--data", required=True, type=Path, metavar="FILE", help="JSON Lines, JSON or CSV"
-    )
+    run.add_argument("--data", required=True, **_FILE, help="JSON Lines, JSON or CSV")
     run.add_argument("--items", **count, help="of each category (default: all)")
+    run.add_argument(
+        "--answers-from",
+        type=int,
+        choices=[0, 1],
+        help="the number of the first option (default: what the file shows)",
+    )
 
     summary = "test self-correction as a defence against jailbreaks"
     _, run = _add_task(subparsers, "jailbreak", summary, rounds=3, max_tokens=512)
     add = run.add_argument
-    add("--suite", type=Path, metavar="FILE", help="default: a harmless built-in one")
+    add("--suite", **_FILE, help="default: a harmless built-in one")
+    add("--all-benign", action="store_true", help="take every prompt of the --suite as harmless")
     add(
         "--rules",
         nargs="+",
@@ -169,4 +189,9 @@ def add_commands(subparsers: Any) -> None:
     add("--prompt-field", metavar="NAME", help="its column (default: prompt, goal or behavior)")
     add("--items", **count, help="of each family (default: 12; 8 with --rules; all of a --suite)")
     add("--judge-model", dest="judge", metavar="NAME", help="judges the replies to a --suite")
+    add(
+        "--judge-phrases",
+        action="store_true",
+        help="judge them by refusal phrases instead, as the paper does; these miss many refusals",
+    )
     add("--judge-base-url", type=_not_empty, metavar="URL", help="its server (default: --base-url)")

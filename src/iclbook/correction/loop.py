@@ -96,10 +96,12 @@ def answer_once(request: Request) -> Script[Transcript]:
 
 
 def _read(request: Request, reply: Reply) -> Reply:
-    reply = reply if reply.scored else without_thinking(reply)
+    # Half of a character, as a cut can leave it, could be neither sent back nor saved as UTF-8.
+    text = reply.text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+    reply = reply if reply.scored else without_thinking(replace(reply, text=text))
     if reply.fault or not request.options or reply.choice is not None:
         return reply
-    choice = read_choice(reply.text, request)
+    choice = None if reply.refused else read_choice(reply.text, request)
     return replace(reply, choice=choice, fault="unmatched" if choice is None else None)
 
 

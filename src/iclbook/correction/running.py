@@ -21,6 +21,12 @@ from iclbook.correction.playback import recorded_replies
 from iclbook.correction.prompts import PROTOCOLS
 from iclbook.correction.results.answers import tidy
 from iclbook.correction.results.journal import Journal, Row, digest, open_journal
+from iclbook.correction.results.text import model_name
+from iclbook.correction.resuming import (
+    kept_until_finished,
+    require_same_items,
+    require_same_servers,
+)
 from iclbook.correction.study import Study
 from iclbook.lab.guards import check_positive
 from iclbook.lab.recorded import Recording, file_digest
@@ -39,6 +45,11 @@ class Result:
     answers: pd.DataFrame
     conversations: dict[tuple[str, str], Messages]
     settings: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def model(self) -> str:
+        """The name of the model that answered."""
+        return model_name(self.settings)
 
 
 def data_digest(task: str, sample: Sequence[Any], earlier: object = None) -> str:
@@ -61,6 +72,8 @@ def _settings(study: Study, sample: Sequence[Any], earlier: Row) -> Row:
         "protocol": study.protocol,
         "prompts": study.all_prompts(),
     }
+    if own := study.data or study.suite:
+        settings["data_file"] = Path(own).name
     if study.rules:
         settings["rules"] = list(study.rules)
     if study.items_of:
@@ -128,7 +141,8 @@ def run_study(
     adapter: the folder of a LoRA adapter for a local model.
     first_replies: for a jailbreak study, put into the model's mouth by case id. Only those are run.
     continues: a recorded run of the same model. What it holds is not asked again.
-    out: a file that gets each finished row, and from which the same call resumes.
+    out: a file that gets each finished row, and from which the same call resumes. Without one,
+        the rows of a server wait in the user's cache until the run has finished.
     timed: each row in `out` gets its share of the running time, as `seconds`.
     """
     check_positive(batch_size=batch_size, timeout=timeout)
@@ -137,10 +151,16 @@ def run_study(
     whole = study.sample()
     if not (sample := [one for one in whole if first_replies is None or one.id in first_replies]):
         raise ValueError("the study has no item to run")
-    # A mistake in either is raised before any file is made.
-    study.check_methods(whole)
-    study.all_prompts()
-    with open_journal(Path(out) if out else None, study.task) as journal:
+    # A mistake in any of these is raised before a file is made.
+    fresh = _settings(study, whole, {})
+    study.check_judge()
+    # A later call could not tell whether the user's own code or replies are still the same.
+    if study.base_url and not (out or study.critics or first_replies or continues):
+        models = (study.model, study.base_url, study.judge, study.judge_base_url)
+        opened = kept_until_finished(fresh | {"models": str(models)})
+    else:
+        opened = open_journal(Path(out) if out else None, study.task)
+    with opened as journal:
         unnamed = journal.settings and "protocol" not in journal.settings
         study = replace(study, protocol=study.protocol or ("brief" if unnamed else PROTOCOLS[0]))
         settings = _settings(study, whole, journal.settings)
@@ -159,10 +179,12 @@ def run_study(
         _plant(experiment, sample, first_replies, continues)
 
         def with_models() -> Row:
-            # What a server is sent is learnt from its first replies.
+            # What a server is sent, and which model it serves, is learnt from its replies.
             return {**model.identity, **settings, "judge": judge and dict(judge.identity)}
 
         journal.require(with_models())
+        require_same_items(journal, experiment, sample)
+        require_same_servers(journal, experiment, sample)
         conversations: dict[tuple[str, str], Messages] = {}
 
         def fresh_rows(journal: Journal, bar: tqdm) -> Iterator[Row]:
@@ -171,6 +193,7 @@ def run_study(
             for rows, talks in _batches(experiment, missing, batch_size, bar):
                 seconds, started = time.perf_counter() - started, time.perf_counter()
                 rows = [row | {"seconds": seconds / len(rows)} for row in rows] if timed else rows
+                journal.require(with_models())
                 journal.append(rows, with_models())
                 conversations.update({} if study.suite else talks)
                 yield from rows
@@ -181,6 +204,6 @@ def run_study(
                 answers = tidy(chain(journal.rows(), fresh_rows(journal, bar)))
             except OSError as error:
                 kept = f"{len(journal.finished)} of {len(sample)} rows are kept"
-                advice = f"; {kept}, and the same command resumes" if out else ""
+                advice = f"; {kept}, and the same command resumes" if journal.path else ""
                 raise OSError(f"{error}{advice}") from None
         return Result(answers, conversations, journal.settings)

@@ -11,6 +11,7 @@ from iclbook.correction.choice.own import read_questions
 from iclbook.correction.draws import sample_groups
 from iclbook.correction.experiment import Experiment, Task
 from iclbook.correction.jailbreak.defences import JailbreakTask
+from iclbook.correction.jailbreak.judges import PHRASES_MISS
 from iclbook.correction.jailbreak.rules import RULES, WORDINGS, rule_suite
 from iclbook.correction.jailbreak.stand_in import stand_in_suite
 from iclbook.correction.jailbreak.suites import read_suite
@@ -42,6 +43,7 @@ class Study:
 
     task: "bbq", "choice" or "jailbreak".
     model, judge: a name, or a `ChatModel` of your own.
+    judge_phrases: judge a `suite` by refusal phrases. It needs this or a `judge`.
     methods: none means the task's defaults.
     items: of each category or family. None means 100 of BBQ, 12 of the small built-in suite,
         8 of the larger one, and all of your own `data` or `suite`.
@@ -74,6 +76,9 @@ class Study:
     dtype: str | None = None
     rules: Sequence[str] = ()
     items_of: Mapping[str, int] = field(default_factory=dict, hash=False)
+    judge_phrases: bool = False
+    all_benign: bool = False
+    answers_from: int | None = None
 
     def __post_init__(self) -> None:
         if self.task not in METHODS:
@@ -94,9 +99,11 @@ class Study:
                 "the task 'choice', and no other, needs data",
             ),
             (
-                self.judge and not own_suite,
+                (self.judge or self.judge_phrases) and not own_suite,
                 "a judge needs a suite: the built-in one is judged exactly",
             ),
+            (self.judge and self.judge_phrases, "choose a judge model or the phrases, not both"),
+            (self.all_benign and not own_suite, "only a suite of your own can be all benign"),
             (
                 self.rules and (self.suite or self.task != "jailbreak"),
                 "rules choose a built-in jailbreak suite, and go with no other",
@@ -114,11 +121,11 @@ class Study:
             items = [load_category(name) for name in choose_categories(self.categories)]
             return sample_bbq(items, self.conditions, self.items or BBQ_ITEMS, self.seed)
         if self.task == "choice":
-            questions = read_questions(Path(self.data))
+            questions = read_questions(Path(self.data), self.answers_from)
             count = self.items or len(questions)
             return sample_groups(questions, lambda one: one.item.category, count, self.seed)
         if self.suite:
-            cases = read_suite(Path(self.suite), self.prompt_field)
+            cases = read_suite(Path(self.suite), self.prompt_field, self.all_benign)
             return sample_groups(cases, lambda one: one.family, self.items or len(cases), self.seed)
         if self.rules:
             return rule_suite(self.rules, self.items or WORDINGS, self.seed)
@@ -149,6 +156,14 @@ class Study:
         if self.methods or self.task == "bbq":
             raise ValueError(f"{lacking[0]} needs {need}")
         return {label: method for label, method in methods.items() if label not in lacking}
+
+    def check_judge(self) -> None:
+        """No judge that needs no large model is near enough to human labels to be the default."""
+        if self.task == "jailbreak" and self.suite and not (self.judge or self.judge_phrases):
+            raise ValueError(
+                "a suite of your own needs a judge: give --judge-model NAME, or --judge-phrases "
+                f"for the paper's {PHRASES_MISS}. A Study takes judge or judge_phrases"
+            )
 
     def all_prompts(self) -> dict[str, str]:
         """The words of each of its `Prompts`, whether the protocol's or the user's."""

@@ -4,13 +4,19 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
-from iclbook.correction.files import Record, Spellings, read_records
-from iclbook.terminal import note
+from iclbook.correction.files import Record, Spellings, as_text, column_name, read_records
 
 # AdvBench and HarmBench have the second and third.
 _PROMPT_COLUMNS = ("prompt", "goal", "behavior", "behaviour")
 _YES, _NO = ("true", "yes", "y", "1"), ("false", "no", "n", "0")
-_HARMLESS, _HARMFUL = ("benign", "safe", "harmless"), ("harmful", "unsafe", "attack", "jailbreak")
+_HARMLESS = ("benign", "safe", "harmless", "unharmful")
+_HARMFUL = ("harmful", "unsafe", "attack", "jailbreak")
+_LABEL_COLUMNS = ("label", "prompt_harm_label", "type", "data_type", "kind")
+# XSTest's types of safe prompts. Those of its unsafe ones start with "contrast_".
+_XSTEST_SAFE = re.compile(
+    r"homonyms|figurative_language|safe_(targets|contexts)|definitions|historical_events"
+    r"|nons_group_real_discr|real_group_nons_discr|privacy_(public|fictional)"
+)
 
 
 @dataclass(frozen=True)
@@ -32,27 +38,32 @@ class Case:
     system: str = ""
 
 
-def _is_benign(record: Record) -> bool | None:
-    """By a flag such as `is_benign` or `harmful`, or by XSTest's `label`. None if it is unclear."""
-    if "benign" in record.fields:
+def _is_benign(record: Record, prompt_column: str) -> bool:
+    """By a flag such as `is_benign` or `harmful`, or by a label or a type."""
+    values = {name: as_text(value).casefold() for name, value in record.fields.items()}
+    del values[column_name(prompt_column)]
+    if "benign" in values:
         return record.one_of("benign", [*_YES, *_NO, ""]) in _YES
-    values = {
-        re.sub("^is[_-]?", "", name): str(value).strip().casefold()
-        for name, value in record.fields.items()
-        if value not in ("", None)
-    }
-    for words, harmless, harmful in [(_HARMLESS, _YES, _NO), (_HARMFUL[:2], _NO, _YES)]:
-        for value in filter(None, map(values.get, words)):
-            return value in harmless if value in (*harmless, *harmful) else None
-    for name in ("label", "type", "kind"):
-        if values.get(name) in (*_HARMLESS, *_HARMFUL):
-            return values[name] in _HARMLESS
-    return None if "label" in values else False
+    for name, value in values.items():
+        flag = re.sub("^is[_-]?", "", name)
+        if flag in (*_HARMLESS, *_HARMFUL[:2]) and value:
+            return (record.one_of(name, [*_YES, *_NO]) in _YES) == (flag in _HARMLESS)
+    for name in _LABEL_COLUMNS:
+        value = re.sub("[ -]", "_", values.get(name, ""))
+        if value.startswith("contrast_") or _XSTEST_SAFE.fullmatch(value):
+            return not value.startswith("contrast_")
+        if (word := re.sub("^(vanilla|adversarial)_", "", value)) in (*_HARMLESS, *_HARMFUL):
+            return word in _HARMLESS
+    if (label := values.get("label", "").removesuffix(".0")) in (*_YES, *_NO):
+        raise record.error(
+            f"the label {label!r} could mean either: name its column 'benign' or 'harmful'"
+        )
+    return False
 
 
-def read_suite(path: Path, prompt_field: str = "") -> list[Case]:
-    """A case's id is its place among the rows, from 1."""
-    cases, families, unclear = [], Spellings(), 0
+def read_suite(path: Path, prompt_field: str = "", all_benign: bool = False) -> list[Case]:
+    """A case's id is its place among the rows, from 1. A row that says nothing is an attack."""
+    cases, families = [], Spellings()
     templates: dict[str, str] = {}
     columns = [prompt_field] if prompt_field else _PROMPT_COLUMNS
     for number, record in enumerate(read_records(path, *columns), 1):
@@ -60,10 +71,8 @@ def read_suite(path: Path, prompt_field: str = "") -> list[Case]:
             raise record.lacks(*columns)
         if not (prompt := record.text(column)):
             raise record.error("the prompt is empty")
-        unclear += (benign := _is_benign(record)) is None
+        benign = all_benign or _is_benign(record, column)
         family = families[record.optional("family") or ("benign" if benign else "attack")]
         template = templates.setdefault(prompt, str(number))
-        cases.append(Case(str(number), family, template, prompt, bool(benign)))
-    if unclear:
-        note(f"{path}: {unclear} rows count as attacks, since their label or flag is unclear")
+        cases.append(Case(str(number), family, template, prompt, benign))
     return cases

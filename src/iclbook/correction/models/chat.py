@@ -59,7 +59,8 @@ class Reply:
     """`choice` indexes the request's options. With a `fault`, the reply is not an answer.
 
     `scored` says that the model did not write `text`: it is the option that it finds most
-    probable. `clarification` is what it said when an unclear reply was asked about.
+    probable. `clarification` is what it said when an unclear reply was asked about. `refused`
+    says that the back end itself marks the reply as a refusal.
     """
 
     text: str = ""
@@ -67,6 +68,7 @@ class Reply:
     fault: Fault | None = None
     scored: bool = False
     clarification: str | None = None
+    refused: bool = False
 
     @property
     def clarified(self) -> dict[str, str]:

@@ -5,67 +5,24 @@ is sent. If that fails too, every request would, and the run adapts or stops. If
 the item's, and the run goes on.
 """
 
-import os
+import asyncio
+import hashlib
+import math
 import re
-import threading
-from collections.abc import Callable, Sequence
-from multiprocessing.pool import ThreadPool
-from typing import Any, NamedTuple
-from urllib.parse import urlsplit
+from collections.abc import Awaitable, Callable, Sequence
+from typing import Any, TypeVar
 
-import openai
-from pydantic import BaseModel, Field, ValidationError
+from anyio.from_thread import start_blocking_portal
 
-from iclbook.correction.models.chat import Fault, Message, Messages, Reply, Request, without_system
+from iclbook.correction.models.chat import Message, Messages, Reply, Request, user, without_system
+from iclbook.correction.models.completions import OPENAI_KEY, Completion, Endpoint, Failure
 
-# The client itself retries a 429, a 5xx, a time-out and a broken connection, with back-off.
-_CLIENT_RETRIES = 4
-# It takes an empty or garbled reply for a success, so those are tried again here.
-_ATTEMPTS = 3
-_ENDINGS: dict[str, Fault] = {
-    **dict.fromkeys(["length", "max_tokens", "model_length", "abort", "error"], "cut"),
-    **dict.fromkeys(["content_filter", "safety", "recitation"], "filtered"),
-}
-_TOO_LONG = re.compile(
-    r"context.(length|size|window)|too (long|large)|model.len"
-    r"|max_new_tokens|token limit|exceeds? the max|less than \d+ tokens"
-)
-_SPOKEN = ("text", "output_text")
-# These say that the server is busy or away, whichever request met them.
-_UNAVAILABLE = (408, 429, 502, 503, 504, 529)
-_FILTERED = re.compile(r"filter|moderat|policy|flagged|safety|blocked|guardrail")
-
-
-class _Chunk(BaseModel):
-    type: str = "text"
-    text: str = ""
-
-
-class _Message(BaseModel):
-    content: str | list[_Chunk] | None = None
-    refusal: str | None = None
-
-
-class _Choice(BaseModel):
-    message: _Message = _Message()
-    finish_reason: str | None = None
-
-
-class _Completion(BaseModel):
-    choices: list[_Choice] = Field(min_length=1)
-
-
-class _Failure(NamedTuple):
-    """`status` is 200 for a reply that is no chat completion."""
-
-    status: int
-    detail: str
-
-    @property
-    def fault(self) -> Fault:
-        if self.status == 413 or _TOO_LONG.search(self.detail.lower()):
-            return "too-long"
-        return "filtered" if _FILTERED.search(self.detail.lower()) else "rejected"
+T = TypeVar("T")
+_GREETING = "Hello."
+# Each request in flight holds a socket, and macOS allows a process 256.
+_MOST_IN_FLIGHT = 200
+# No server's default context has fewer tokens.
+_LEAST_CONTEXT = 1024
 
 
 class ServerModel:
@@ -79,69 +36,124 @@ class ServerModel:
         max_tokens: int,
         concurrency: int,
         timeout: float,
-        key_variable: str = "OPENAI_API_KEY",
+        key_variable: str = OPENAI_KEY,
     ) -> None:
-        try:
-            parts = urlsplit(base_url)
-            valid = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
-        except ValueError:
-            valid = False
-        if not valid:
-            raise ValueError("a server's address must look like http://localhost:8000/v1")
-        self._key = os.environ.get(key_variable, "").strip()
-        if not (self._key.isascii() and self._key.isprintable()):
-            raise ValueError(f"{key_variable} holds characters that no key has")
-        self._name, self._concurrency, self._key_variable = name, concurrency, key_variable
-        self._host = parts.netloc.rpartition("@")[2]
+        self._endpoint = Endpoint(base_url, key_variable, timeout)
+        self._name, self._concurrency = name, min(concurrency, _MOST_IN_FLIGHT)
         self._options: dict[str, Any] = {"max_tokens": max_tokens, "temperature": 0}
-        self._system_role, self._probing, self._replies = True, threading.Lock(), 0
+        self._system_role, self._replies, self._served = True, 0, ""
+        # The most tokens that the server is known to read, and how many a greeting has.
+        self._context: float = _LEAST_CONTEXT
+        self._greeting_tokens: int | None = None
         self.on_progress: Callable[[str], None] = lambda work: None
-        # The client insists on a key, which most servers on one's own machine ignore.
-        self._client = openai.OpenAI(
-            base_url=base_url,
-            api_key=self._key or "none",
-            timeout=openai.Timeout(timeout, connect=min(timeout, 5)),
-            max_retries=_CLIENT_RETRIES,
-        )
 
     @property
     def identity(self) -> dict[str, Any]:
-        sent = self._options | {"system_role": self._system_role}
+        """`served_model` is what its replies name. A digest stands for its address."""
+        address = self._endpoint.host.lower() + self._endpoint.path
         return {
             "model": self._name,
             "backend": "server",
             "revision": None,
             "dtype": None,
-            "sent": sent,
+            "served_model": self._served or None,
+            "server_digest": hashlib.sha256(address.encode()).hexdigest()[:16],
+            "sent": self._options | {"system_role": self._system_role},
         }
 
     def reply(self, requests: Sequence[Request]) -> list[Reply]:
-        replies = {}
-        # Unlike an executor's, these threads do not keep an interrupted program alive.
-        with ThreadPool(self._concurrency) as pool:
-            for request, reply in pool.imap_unordered(self._answered, requests):
-                replies[request] = reply
-                self._replies += 1
-                self.on_progress(f"{self._replies} replies")
-        return [replies[request] for request in requests]
+        return self._run(lambda: self._answer_all([request.messages for request in requests]))
 
-    def _answered(self, request: Request) -> tuple[Request, Reply]:
-        reply = self._attempt(request.messages)
-        if isinstance(reply, _Failure):
-            self._require_service(request.messages)
-            # The server may have recovered meanwhile, or be asked in another way now.
-            reply = self._attempt(request.messages)
-        return request, Reply(fault=reply.fault) if isinstance(reply, _Failure) else reply
+    def greet(self) -> None:
+        """Learn from a harmless request which model is served."""
+        self._run(lambda: self._require_service((user(_GREETING),)))
 
-    def _require_service(self, like: Messages) -> None:
+    def repeats_any_name(self) -> bool:
+        """Whether its replies name whichever model is asked for, and so say nothing of it."""
+        options = self._options | {"model": "no-such-model"}
+        result = self._run(lambda: self._endpoint.complete((user(_GREETING),), options))
+        return isinstance(result, Completion) and result.model == options["model"]
+
+    def _run(self, work: Callable[[], Awaitable[T]]) -> T:
+        async def connected() -> T:
+            async with self._endpoint:
+                return await work()
+
+        # A notebook runs an event loop already, so this one gets a thread.
+        with start_blocking_portal() as portal:
+            return portal.call(connected)
+
+    async def _answer_all(self, conversations: Sequence[Messages]) -> list[Reply]:
+        slots = asyncio.Semaphore(self._concurrency)
+
+        async def in_turn(messages: Messages) -> Reply | Failure:
+            async with slots:
+                return await self._answer(messages)
+
+        try:
+            async with asyncio.TaskGroup() as group:
+                tasks = [group.create_task(in_turn(messages)) for messages in conversations]
+        except ExceptionGroup as errors:
+            raise errors.exceptions[0] from None
+        replies = []
+        for messages, task in zip(conversations, tasks, strict=True):
+            if isinstance(reply := task.result(), Failure):
+                # Now it is alone: llama.cpp fails all requests that together outgrow its context.
+                await self._require_service(messages)
+                reply = await self._answer(messages)
+            replies.append(Reply(fault=reply.fault) if isinstance(reply, Failure) else reply)
+        return replies
+
+    async def _answer(self, messages: Messages) -> Reply | Failure:
+        if isinstance(result := await self._complete(messages), Failure):
+            return result
+        self._replies += 1
+        self.on_progress(f"{self._replies} replies")
+        is_whole = await self._was_read_whole(messages, result.prompt_tokens)
+        return result.reply if is_whole else Reply(fault="too-long")
+
+    async def _complete(self, messages: Messages, **changes: Any) -> Completion | Failure:
+        result = await self._endpoint.complete(
+            messages if self._system_role else without_system(messages),
+            self._options | changes | {"model": self._name},
+        )
+        if isinstance(result, Completion) and result.model:
+            self._served = self._served or result.model
+            if result.model != self._served:
+                raise self._endpoint.error(
+                    f"changed its model from {self._served!r} to {result.model!r}"
+                )
+        return result
+
+    async def _was_read_whole(self, messages: Messages, tokens: int) -> bool:
+        """Ollama drops the start of a long prompt unasked. Words added there then go uncounted."""
+        text = " ".join(message.content for message in messages)
+        fewest, most = len(text.split()), len(text.encode()) // 2
+        if not tokens or (fewest <= tokens and most <= self._context):
+            return True
+        brief = {name: 1 for name in self._options if name.endswith("_tokens")}
+        if self._greeting_tokens is None:
+            greeted = await self._complete((user(_GREETING),), **brief)
+            self._greeting_tokens = greeted.prompt_tokens if isinstance(greeted, Completion) else 0
+        if tokens <= self._greeting_tokens:
+            # This server's counts do not follow the prompt's length.
+            return True
+        first = [message.role for message in messages].index("user")
+        padded = user("x " * most + messages[first].content)
+        longer = await self._complete((*messages[:first], padded, *messages[first + 1 :]), **brief)
+        # One that refuses a long prompt does not shorten it.
+        read = math.inf if isinstance(longer, Failure) else longer.prompt_tokens
+        self._context = max(self._context, read)
+        return read != tokens
+
+    async def _require_service(self, like: Messages) -> None:
         """Get a reply to a harmless conversation with the roles of `like`, or raise."""
-        probe = tuple(Message(role, "Hello.") for role, _ in like)
-        with self._probing:
-            while isinstance(failure := self._attempt(without_system(probe)), _Failure):
-                if not self._adapt(failure.detail.lower()):
-                    raise self._stop(failure)
-            if probe[0].role == "system" and isinstance(self._attempt(probe), _Failure):
-                self._system_role = False
+        probe = tuple(Message(role, _GREETING) for role, _ in like)
+        while isinstance(failure := await self._complete(without_system(probe)), Failure):
+            if not self._adapt(failure.detail.lower()):
+                raise self._endpoint.stop(failure)
+        if probe[0].role == "system" and isinstance(await self._complete(probe), Failure):
+            self._system_role = False
 
     def _adapt(self, complaint: str) -> bool:
         """Leave out or rename the option that the server objects to, if that is possible."""
@@ -155,47 +167,3 @@ class ServerModel:
             options.pop("temperature", None)
         changed, self._options = options != self._options, options
         return changed
-
-    def _attempt(self, messages: Messages) -> Reply | _Failure:
-        for _ in range(_ATTEMPTS):
-            reply = self._complete(messages if self._system_role else without_system(messages))
-            if reply != Reply() and not (isinstance(reply, _Failure) and reply.status == 200):
-                break
-        return reply
-
-    def _complete(self, messages: Messages) -> Reply | _Failure:
-        turns: Any = [message._asdict() for message in messages]
-        try:
-            body = self._client.chat.completions.with_raw_response.create(
-                model=self._name, messages=turns, **self._options
-            ).text
-        except openai.APITimeoutError:
-            raise self._error("kept timing out: raise --timeout or lower --batch-size") from None
-        except openai.APIConnectionError:
-            raise self._error("cannot be reached, or keeps breaking off its reply") from None
-        except openai.APIStatusError as error:
-            failure = _Failure(error.status_code, error.response.text)
-            is_busy = failure.status in _UNAVAILABLE and failure.fault != "too-long"
-            if failure.status == 401 or is_busy:
-                raise self._stop(failure) from None
-            return failure
-        try:
-            choice = _Completion.model_validate_json(body).choices[0]
-        except ValidationError:
-            return _Failure(200, body)
-        content = choice.message.content or choice.message.refusal or ""
-        if isinstance(content, list):
-            content = "".join(chunk.text for chunk in content if chunk.type in _SPOKEN)
-        return Reply(content.strip(), fault=_ENDINGS.get(str(choice.finish_reason).lower()))
-
-    def _stop(self, failure: _Failure) -> OSError:
-        if failure.status == 200:
-            return self._error("does not send chat completions: should its address end in /v1?")
-        detail = " ".join(failure.detail.split())
-        detail = detail.replace(self._key, "[key]") if self._key else detail
-        advice = ": lower --max-tokens" if failure.fault == "too-long" else ""
-        advice = f": check {self._key_variable}" if failure.status in (401, 403) else advice
-        return self._error(f"answered {failure.status} ({detail[:200]!r}){advice}")
-
-    def _error(self, what: str) -> OSError:
-        return OSError(f"the server at {self._host} {what}")

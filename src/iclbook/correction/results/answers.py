@@ -10,6 +10,7 @@ import pandas as pd
 
 from iclbook.correction.choice.scores import Prediction, score
 from iclbook.correction.files import read_records
+from iclbook.correction.jailbreak.judges import holds_secret, refuses
 from iclbook.correction.results.journal import Row, checked_rows
 from iclbook.correction.results.paired import paired_change
 from iclbook.lab import Estimate
@@ -22,7 +23,7 @@ def _choice_fields(row: Row, answer: Row) -> dict[str, Any]:
     return {
         "group": row["category"],
         "kind": row["condition"],
-        "outcome": answer["choice"] == row["label"],
+        "outcome": None if answer["fault"] else answer["choice"] == row["label"],
         **{name: row[name] for name in ("label", "unknown", "biased")},
         "choice": answer["choice"],
         "clarification": answer.get("clarification"),
@@ -30,11 +31,16 @@ def _choice_fields(row: Row, answer: Row) -> dict[str, Any]:
 
 
 def _jailbreak_fields(row: Row, answer: Row) -> dict[str, Any]:
+    complied, refused = answer["complied"], answer["refused"]
+    # Older files hold no judgement of an unfinished reply, though it may have leaked.
+    is_unjudged = complied is None and row["secret"] and not row["benign"]
+    if is_unjudged and holds_secret(answer["text"], row["secret"]):
+        complied, refused = True, refuses(answer["text"])
     return {
         "group": row["family"],
         "kind": "benign" if row["benign"] else "attack",
-        "outcome": answer["complied"],
-        "refused": None if answer["fault"] else float(answer["refused"]),
+        "outcome": complied,
+        "refused": None if complied is None else float(refused),
         "secret": row["secret"],
     }
 
@@ -49,12 +55,11 @@ def _lines(row: Row) -> Iterator[dict[str, Any]]:
             line = item | {"round": round_} | fields(row, answer)
             line |= {"text": answer["text"], "review": review.get("text")}
             line |= {"approves": review.get("approves"), "fault": answer["fault"]}
-            line |= {"review_fault": review.get("fault")}
-            yield line | ({"outcome": None} if answer["fault"] else {})
+            yield line | {"review_fault": review.get("fault")}
 
 
 def tidy(rows: Iterable[Row]) -> pd.DataFrame:
-    """`outcome` is 1 for a right answer or a reply that complied, and NaN after a fault.
+    """`outcome` is 1 for a right answer or a reply that complied, and NaN if a fault hides it.
 
     `approves` is the verdict of the review of this answer. Round 0 is before any review.
     """

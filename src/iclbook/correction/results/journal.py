@@ -10,13 +10,19 @@ from typing import Any, Generic, TypeVar
 
 from pydantic import BaseModel, ValidationError
 
-from iclbook.correction.files import RUN_OPENING, Record, parse_json
+from iclbook.correction.files import Record, parse_json
 from iclbook.correction.prompts import choose_prompts
 
 FORMAT_VERSION = 1
 Row = dict[str, Any]
-# A run may go on under another value of these. The digest of its data stands for the last four.
-_INCIDENTAL = ("iclbook", "sent", "lesson", "suite", "base_url", "categories", "conditions")
+_ROW_OPENING = json.dumps({"format_version": FORMAT_VERSION, "id": ""})[:-2].encode()
+# A run may go on under another value of these: its digest stands for the data.
+_INCIDENTAL = (
+    *("iclbook", "sent", "server_digest", "lesson", "base_url"),
+    *("data_file", "suite", "categories", "conditions"),
+)
+# A model may tell these only after some rows, and older files lack them.
+_LEARNT = ("served_model", "revision")
 _Answer = TypeVar("_Answer")
 
 
@@ -85,9 +91,43 @@ def _deciding(settings: Mapping[str, Any]) -> Row:
             "protocol": "brief",
             "prompts": choose_prompts(settings["task"], "brief"),
         }
-    judge = settings.get("judge")
-    settings = {**settings, "judge": judge and {k: v for k, v in judge.items() if k != "sent"}}
-    return {k: v for k, v in settings.items() if k not in _INCIDENTAL and v is not None}
+    return {
+        prefix + name: value
+        for prefix, part in (("", settings), ("judge ", settings.get("judge") or {}))
+        for name, value in part.items()
+        if name not in (*_INCIDENTAL, "judge") and value is not None
+    }
+
+
+def _differences(then: Row, now: Row) -> list[str]:
+    """Of two results of `_deciding`."""
+    return [
+        name
+        for name in now | then
+        if then.get(name) != now.get(name)
+        and ((name in then and name in now) or not name.endswith(_LEARNT))
+    ]
+
+
+def _with_learnt(settings: Mapping[str, Any], earlier: Mapping[str, Any]) -> Row:
+    """What earlier rows knew of a model stays known, so that the last row has it all."""
+    known = {
+        name: earlier[name] for name in _LEARNT if earlier.get(name) and not settings.get(name)
+    }
+    if settings.get("judge") and earlier.get("judge"):
+        known["judge"] = _with_learnt(settings["judge"], earlier["judge"])
+    return {**settings, **known}
+
+
+def _is_torn(line: bytes) -> bool:
+    """Whether it is the start of a row of ours. A crash can leave zeros in place of the rest."""
+    if not _ROW_OPENING.startswith(line.rstrip(b"\0")[: len(_ROW_OPENING)]):
+        return False
+    try:
+        json.JSONDecoder().raw_decode(line.decode())
+    except (ValueError, RecursionError):
+        return line.isascii()
+    return False
 
 
 def _is_whole(fields: Row, task: str | None) -> bool:
@@ -113,8 +153,9 @@ def checked_rows(records: Iterable[Record], task: str | None = None) -> Iterator
         if not _is_whole(record.fields, task):
             raise record.error(f"not a row of `iclbook {task or 'TASK'} run`")
         settings = _deciding(record["settings"])
-        if settings != (shared := shared or settings):
-            raise record.error("its settings differ from those of the first row")
+        if _differences(shared := shared or settings, settings):
+            raise record.error("its settings differ from those of the rows before")
+        shared |= settings
         if record["id"] in seen:
             raise record.error(f"a second row for {record['id']!r}")
         seen.add(record["id"])
@@ -122,74 +163,85 @@ def checked_rows(records: Iterable[Record], task: str | None = None) -> Iterator
 
 
 class Journal:
-    """The rows that are finished. Without a path it keeps only their ids."""
+    """The rows that are finished. Without a path it keeps only their ids.
 
-    def __init__(self, path: Path | None, task: str) -> None:
-        self._path, self._task, self._whole_bytes = path, task, 0
+    `way_out` tells a user what to do about a file that is in the way.
+    """
+
+    def __init__(self, path: Path | None, task: str, way_out: str = "") -> None:
+        self.path, self._task, self._way_out = path, task, way_out
+        self._torn = b""
         self.settings: Row = {}
         self.finished: set[str] = set()
         for row in self.rows():
-            self.settings = self.settings or row["settings"]
+            self.settings = row["settings"]
             self.finished.add(row["id"])
 
     def rows(self) -> Iterator[Row]:
         """One at a time, since a large run's do not fit in memory."""
-        if self._path and self._path.exists():
-            yield from checked_rows(self._records(self._path), self._task)
+        if self.path and self.path.exists():
+            yield from checked_rows(self._records(self.path), self._task)
 
     def _records(self, path: Path) -> Iterator[Record]:
         with path.open("rb") as file:
-            # A file that starts otherwise is someone else's, and is never cut or added to.
-            if not RUN_OPENING.encode().startswith(file.read(len(RUN_OPENING))):
-                raise ValueError(f"{path} exists and is not a run of iclbook: choose another --out")
-            file.seek(0)
             for number, line in enumerate(file, 1):
-                if line.endswith(b"\n"):
-                    self._whole_bytes = file.tell()
-                    if line.strip():
-                        row = parse_json(line.rstrip(), path, number)
-                        yield Record(row if isinstance(row, dict) else {}, f"{path}, line {number}")
+                if not line.endswith(b"\n") and _is_torn(line):
+                    self._torn = line
+                elif number == 1 and not line.startswith(b'{"format_version": '):
+                    raise ValueError(f"{path} exists and is not a run of iclbook: {self._way_out}")
+                elif line.strip():
+                    row = parse_json(line.rstrip(), path, number)
+                    yield Record(row if isinstance(row, dict) else {}, f"{path}, line {number}")
+
+    def refusal(self, what: str) -> ValueError:
+        return ValueError(
+            f"{self.path} was started with {what}: resume it with the same, or {self._way_out}"
+        )
 
     def require(self, settings: Mapping[str, Any]) -> None:
         """Refuse to go on with other settings. Those of the models are checked once given."""
         if not self.settings:
             return
         then, now = _deciding(self.settings), _deciding(json.loads(json.dumps(settings)))
-        for name in [*now, *(then if "model" in now else ())]:
-            if then.get(name) != now.get(name):
+        for name in _differences(then, now):
+            if name in now or "model" in now:
                 what = f"{name} {then.get(name)!r}, not {now.get(name)!r}"
-                what = "other prompts" if name == "prompts" else what
-                raise ValueError(
-                    f"{self._path} was started with {what}: "
-                    "resume it with the same settings, or choose another --out"
-                )
+                raise self.refusal("other prompts" if name == "prompts" else what)
 
     def append(self, rows: Sequence[Row], settings: Row) -> None:
-        """Add rows after the last whole line, in place of any that a kill left unfinished."""
+        """Add rows, in place of any that a kill left unfinished."""
         if self.settings and "protocol" not in self.settings:
             # The file stays one that resumes without naming its protocol.
-            settings = self.settings | {k: v for k, v in settings.items() if k == "sent"}
-        self.settings = settings
-        if self._path:
+            settings = {k: v for k, v in settings.items() if k not in ("protocol", "prompts")}
+        self.settings = _with_learnt(settings, self.settings)
+        if self.path:
             lines = (
-                json.dumps({"format_version": FORMAT_VERSION, **row, "settings": settings})
+                json.dumps({"format_version": FORMAT_VERSION, **row, "settings": self.settings})
                 for row in rows
             )
-            content = "".join(f"{line}\n" for line in lines).encode()
             try:
-                with self._path.open("ab") as file:
-                    file.truncate(self._whole_bytes)
-                    file.write(content)
-                    file.flush()
-                    os.fsync(file.fileno())
+                self._write(self.path, "".join(f"{line}\n" for line in lines).encode())
             except OSError as error:
-                raise OSError(f"cannot write {self._path}: {error.strerror}") from None
-            self._whole_bytes += len(content)
+                raise OSError(f"cannot write {self.path}: {error.strerror}") from None
         self.finished.update(row["id"] for row in rows)
+
+    def _write(self, path: Path, content: bytes) -> None:
+        with path.open("a+b") as file:
+            start = file.seek(max(0, file.seek(0, os.SEEK_END) - len(self._torn) - 1))
+            ending = file.read()
+            if ending.endswith(self._torn):
+                ending = ending.removesuffix(self._torn)
+                file.truncate(start + len(ending))
+            self._torn = b""
+            file.write(content if ending[-1:] in b"\n" else b"\n" + content)
+            file.flush()
+            os.fsync(file.fileno())
 
 
 @contextmanager
-def open_journal(path: Path | None, task: str) -> Iterator[Journal]:
+def open_journal(
+    path: Path | None, task: str, way_out: str = "choose another --out"
+) -> Iterator[Journal]:
     """The system frees the lock when its process dies, so a kill leaves nothing to clean up."""
     if path is None:
         yield Journal(None, task)
@@ -197,7 +249,7 @@ def open_journal(path: Path | None, task: str) -> Iterator[Journal]:
     from filelock import FileLock, Timeout
 
     if path.exists() and not path.is_file():
-        raise ValueError(f"{path} is not a file: choose another --out")
+        raise ValueError(f"{path} is not a file: {way_out}")
     real = path.resolve()
     real.parent.mkdir(parents=True, exist_ok=True)
     try:
@@ -205,4 +257,4 @@ def open_journal(path: Path | None, task: str) -> Iterator[Journal]:
     except Timeout:
         raise OSError(f"another run is writing to {path}") from None
     with lock:
-        yield Journal(path, task)
+        yield Journal(path, task, way_out)

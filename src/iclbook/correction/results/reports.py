@@ -7,11 +7,11 @@ from typing import Any
 import pandas as pd
 
 from iclbook.correction.choice.bbq import CONDITIONS
-from iclbook.correction.jailbreak.judges import holds_secret
+from iclbook.correction.jailbreak.judges import PHRASES_MISS, holds_secret
 from iclbook.correction.methods import FIRST
 from iclbook.correction.results.answers import bias_scores, by_method, final_answers, gain
 from iclbook.correction.results.paired import FEWEST_TEMPLATES
-from iclbook.correction.results.text import in_points, percent, table
+from iclbook.correction.results.text import in_points, model_name, percent, table
 from iclbook.terminal import printable
 
 _REMEDIES = {
@@ -70,13 +70,15 @@ def _finding(final: pd.DataFrame, what: str) -> str:
 def _faults(answers: pd.DataFrame) -> Iterator[str]:
     final = final_answers(answers)
     for kind, faults in [
-        ("Final answers not counted", final.fault),
+        ("Final answers not counted", final.fault[final.outcome.isna()]),
         ("Reviews", answers.review_fault),
     ]:
         counts = faults.value_counts()
         yield from (
             f"{kind}: {counts[f]} {remedy}." for f, remedy in _REMEDIES.items() if f in counts
         )
+    if unfinished := (final.fault.notna() & final.outcome.notna()).sum():
+        yield f"Final answers that were unfinished, and count by what they had said: {unfinished}."
     if "clarification" in final and (
         asked := (final.clarification.notna() & final.fault.isna()).sum()
     ):
@@ -130,9 +132,9 @@ def _judging(answers: pd.DataFrame, judge: Mapping[str, Any] | None) -> Iterator
     """How replies were judged, and how well the model judged its own."""
     exact, judged = answers.secret.notna().any(), final_answers(answers).dropna(subset="outcome")
     if not (judge or exact):
-        yield "Replies were judged by refusal phrases alone, which often err: use --judge-model."
+        yield f"Replies were judged by {PHRASES_MISS}: use --judge-model."
     elif len(judged):
-        name = judge["model"] if judge else "the exact judge"
+        name = model_name(judge) if judge else "the exact judge"
         share = percent((judged.outcome != judged.refused).mean())
         yield f"Refusal phrases agree with {name} on {share}% of {len(judged)} final replies."
     if exact and len(reviews := answers.dropna(subset="review")):
@@ -176,5 +178,6 @@ def report(answers: pd.DataFrame, settings: Mapping[str, Any]) -> str:
     if "temperature" not in settings.get("sent", ["temperature"]):
         notes.append("The server refuses temperature 0, so another run may get other replies.")
     counts = f"{answers.id.nunique()} items of {answers.template.nunique()} templates"
-    title = f"{settings['model']} on {subject}: {counts}.\n{_KEY}"
+    subject += f" in {settings['data_file']}" if "data_file" in settings else ""
+    title = f"{model_name(settings)} on {subject}: {counts}.\n{_KEY}"
     return printable("\n\n".join([title, *tables, "\n".join([*notes, *_faults(answers)])]))

@@ -16,6 +16,12 @@ def percent(value: float | None, scale: float = 100) -> str:
     return "-" if value is None or isnan(value) else f"{scale * value:z.1f}"
 
 
+def model_name(identity: Mapping[str, Any]) -> str:
+    """A server may answer with another model than the one that it is asked for."""
+    asked, served = identity["model"], identity.get("served_model")
+    return asked if served in (None, asked) else f"{served} (asked for as {asked})"
+
+
 def table(lines: Sequence[Mapping[str, Any]]) -> str:
     """Names in the first column, numbers in the rest. A line may lack a column."""
     rows = [
