@@ -1,7 +1,9 @@
 """The `iclbook` command. Each subcommand imports what it needs, so that the others start fast."""
 
 import argparse
+import io
 import os
+import sys
 from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import Any, NoReturn
@@ -29,9 +31,7 @@ def _build(arguments: argparse.Namespace) -> int:
 
 
 def _run(arguments: argparse.Namespace) -> int:
-    from iclbook.press import ledger, sweeps
-    from iclbook.press.cache import write_notebook
-    from iclbook.press.carried import write_figures
+    from iclbook.press import ledger, results, sweeps
     from iclbook.press.chapters import load_chapters
     from iclbook.press.parameters import job_count
     from iclbook.press.runner import run_chapters
@@ -42,7 +42,8 @@ def _run(arguments: argparse.Namespace) -> int:
         chapters, arguments.profile, arguments.parameter, arguments.sweep, arguments.timeout
     )
     jobs = job_count(arguments.jobs)
-    layout.out.mkdir(parents=True, exist_ok=True)
+    if arguments.out:
+        results.check_folder(layout.out, [plan.name for plan in plans])
     executed = {}
     try:
         executed = run_chapters(plans, layout.cache, jobs, arguments.force)
@@ -50,17 +51,14 @@ def _run(arguments: argparse.Namespace) -> int:
         executed = error.notebooks
         raise
     finally:
-        for name, notebook in executed.items() if arguments.out else ():
-            write_notebook(layout.out / f"{sweeps.file_stem(name)}.ipynb", notebook)
-            write_figures(layout.out / "figures" / sweeps.file_stem(name), notebook)
+        if arguments.out and executed:
+            results.save_results(layout.out, executed)
     if arguments.sweep:
         claims_at = [(plan, ledger.collect([executed[plan.name]])) for plan in plans]
         claims = [claim for _, found in claims_at for claim in found]
         report = f"{sweeps.comparison(claims_at)}\n\n{ledger.summary(claims)}"
     else:
-        report = ledger.to_text(claims := ledger.collect(executed.values()))
-    if arguments.out:
-        ledger.write(layout.out / "claims.json", claims)
+        report = ledger.to_text(ledger.collect(executed.values()))
     print(report)
     return 0
 
@@ -74,13 +72,15 @@ def _lab(arguments: argparse.Namespace) -> int:
 def _claims(arguments: argparse.Namespace) -> int:
     from iclbook.press import ledger
 
-    paths = arguments.paths or [find_layout().out / "claims.json"]
+    paths = arguments.paths or [find_layout().out / ledger.LEDGER]
     claims = [claim for path in paths for claim in ledger.read_all(path)]
     print(ledger.to_json(claims).rstrip() if arguments.json else ledger.to_text(claims))
     if not arguments.check:
         return 0
     if not claims:
         raise SystemExit("iclbook: check failed: the ledger holds no claim")
+    for failed in (one for path in paths if path.is_dir() for one in ledger.failed_runs(path)):
+        raise SystemExit(printable(f"iclbook: check failed: {failed} did not run to its end"))
     if surprises := [str(claim["id"]) for claim in claims if ledger.is_surprise(claim)]:
         raise SystemExit(
             printable(f"iclbook: check failed: not as expected: {', '.join(surprises)}")
@@ -118,8 +118,11 @@ def _recording_parts() -> dict[str, Any]:
 
 
 def _record(arguments: argparse.Namespace) -> int:
+    from iclbook.lab.recorded import check_recording_folder
+
     parts = _recording_parts()
     (name,) = _chosen("run", [arguments.name], parts)
+    check_recording_folder(arguments.out / name)
     parts[name].record(name, arguments.out, jobs=arguments.jobs, device=arguments.device)
     print(f"The run is in {arguments.out / arguments.name}")
     return 0
@@ -223,7 +226,10 @@ def _parser() -> argparse.ArgumentParser:
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run one subcommand, and return its exit status."""
-    with exit_on_error():
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # Not every terminal can show Greek letters, or a model's words.
+        sys.stdout.reconfigure(errors="backslashreplace")
+    with exit_on_error(sys.argv[1:] if argv is None else argv):
         arguments = _parser().parse_args(argv)
         if scheduler := getattr(arguments, "scheduler", None):
             # Kernels inherit it, and their sweeps read it.

@@ -67,7 +67,7 @@ def test_an_unreadable_provenance_is_refused(folder, content, cause):
 
 
 def test_the_books_runs_are_intact_and_small():
-    runs = [path.name for path in RECORDED.iterdir() if path.is_dir()]
+    runs = [path.parent.name for path in RECORDED.glob("*/provenance.json")]
     assert runs
     for name in runs:
         assert all(len(table) for table in load_recording(name).tables.values())

@@ -79,3 +79,16 @@ def test_deeply_nested_json_gets_one_line(book):
     (book.root / "claims.json").write_text("[" * 10**5)
     status, _, errors = book.iclbook("claims", "claims.json")
     assert status == 2 and "not valid JSON" in errors and errors.count("\n") == 1
+
+
+def test_a_terminal_without_greek_letters_gets_their_codes(book):
+    (book.root / "claims.json").write_text(json.dumps([VERSION_1]))
+    command = book.start("iclbook", "claims", ".", PYTHONIOENCODING="cp1252")
+    assert r"\u03b7 is small." in command.communicate(timeout=120)[0] and command.returncode == 0
+
+
+def test_a_verdict_names_its_model_and_says_if_it_is_recorded(book):
+    claims = [VERSION_1 | {"model": "A", "evidence": "recorded"}, VERSION_1 | {"model": "B"}]
+    (book.root / "claims.json").write_text(json.dumps(claims))
+    first, second, _ = book.iclbook("claims", ".")[1].splitlines()
+    assert "[A, recorded]" in first and "[B, live]" in second

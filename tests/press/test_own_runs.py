@@ -10,7 +10,8 @@ import pytest
 from iclbook.press.chapters import load_chapters
 from iclbook.press.notebooks import own_copy, standalone
 from iclbook.press.repository import Repository
-from iclbook.press.sweeps import file_stem, sweep_plans
+from iclbook.press.results import file_stem
+from iclbook.press.sweeps import sweep_plans
 
 CLAIM = """\
 from iclbook.lab import Ledger, below, figure, show

@@ -174,3 +174,10 @@ def test_forked_kernels_start_clean_draw_inline_and_fail_alone(book):
     outputs = nbformat.read("out/two.ipynb", 4).cells[-1].outputs
     assert outputs[0].text == "said\n" and "image/png" in outputs[-1].data
     assert not any("template" in " ".join(one.cmdline()) for one in psutil.Process().children())
+
+
+def test_a_long_temporary_folder_does_no_harm(book, monkeypatch):
+    (long := book.root / ("long" * 30)).mkdir()
+    monkeypatch.setattr("tempfile.tempdir", str(long))
+    book.add("one")
+    assert book.iclbook("run")[0] == 0

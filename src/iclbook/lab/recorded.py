@@ -5,6 +5,7 @@ import io
 import json
 import platform
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from importlib.metadata import version
 from pathlib import Path
@@ -13,7 +14,7 @@ from typing import Any, TypeVar
 import pandas as pd
 import torch
 
-from iclbook.lab.files import write_atomically
+from iclbook.lab.folders import Folder
 
 FORMAT_VERSION = 1
 RECORDED = Path(__file__).parent.parent / "recorded"
@@ -62,6 +63,36 @@ def file_digest(content: bytes) -> str:
     return hashlib.sha256(content.replace(b"\r\n", b"\n")).hexdigest()
 
 
+def _listed_files(folder: Path) -> dict[str, str]:
+    """The digest of each file that the provenance in `folder` names."""
+    with suppress(OSError, ValueError, LookupError, TypeError, AttributeError):
+        provenance = json.loads((folder / "provenance.json").read_bytes())
+        tables = {f"{table}.csv": digest for table, digest in provenance["tables"].items()}
+        return tables | provenance.get("files", {})
+    return {}
+
+
+def _around(folder: Path) -> tuple[Folder, list[str]]:
+    """The folder that holds a recording, and the names that its files have there."""
+    listed = {f"{folder.name}/{name}": one for name, one in _listed_files(folder).items()}
+    provenance = f"{folder.name}/provenance.json"
+
+    def is_intact(name: str) -> bool:
+        content = (folder.parent / name).read_bytes()
+        return bool(listed) if name == provenance else file_digest(content) == listed.get(name)
+
+    around = Folder(folder.parent, recognised=is_intact, copies=folder.parent / "checkpoints")
+    return around, [provenance, *listed, *around.written(f"{folder.name}/")]
+
+
+def check_recording_folder(folder: Path) -> None:
+    """Raise `FileExistsError` if a recording there could replace somebody's files."""
+    around, names = _around(folder)
+    # Which files a run has is known only at its end.
+    likely = [*folder.glob("*.csv"), *folder.glob("*.safetensors")] if len(names) == 1 else []
+    around.check([*names, *(f"{folder.name}/{path.name}" for path in likely)])
+
+
 def write_recording(
     folder: Path,
     tables: Mapping[str, pd.DataFrame],
@@ -76,12 +107,10 @@ def write_recording(
 ) -> None:
     """Write a CSV file for each table, any other `files`, and the `provenance.json` of them all."""
     files = files or {}
-    for name, content in files.items():
-        write_atomically(folder / name, content)
-    digests = {}
+    contents, digests = dict(files), {}
     for name, table in tables.items():
         content = table.to_csv(index=False, float_format="%.6g", lineterminator="\n").encode()
-        write_atomically(folder / f"{name}.csv", content)
+        contents[f"{name}.csv"] = content
         digests[name] = file_digest(content)
     provenance = {
         "format_version": FORMAT_VERSION,
@@ -94,7 +123,9 @@ def write_recording(
         "tables": digests,
         "files": {name: file_digest(content) for name, content in files.items()},
     }
-    write_atomically(folder / "provenance.json", json.dumps(provenance, indent=1).encode() + b"\n")
+    contents["provenance.json"] = json.dumps(provenance, indent=1).encode() + b"\n"
+    around, before = _around(folder)
+    around.update({f"{folder.name}/{name}": one for name, one in contents.items()}, before)
 
 
 def _verified(path: Path, digest: str) -> bytes:

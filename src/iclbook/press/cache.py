@@ -8,12 +8,12 @@ from functools import cache
 from importlib import metadata
 from pathlib import Path
 
-import nbformat
 from nbformat import NotebookNode
 
 from iclbook.lab.devices import pick_device
-from iclbook.lab.files import write_atomically
+from iclbook.press.carried import read_notebook
 from iclbook.press.imports import used_files
+from iclbook.press.inputs import are_unchanged
 from iclbook.press.layout import PACKAGE
 from iclbook.press.parameters import Plan
 from iclbook.press.resources import at_hand
@@ -66,13 +66,7 @@ def entry_name(plan: Plan, package: Path = PACKAGE) -> str:
 
 
 def read_entry(path: Path) -> NotebookNode | None:
-    """The stored run, or None if it is missing or damaged."""
-    try:
-        notebook = nbformat.reads(path.read_text(encoding="utf-8"), as_version=4)
-    except (OSError, ValueError, AttributeError, nbformat.ValidationError):
-        return None
-    return notebook if "hardware" in notebook.metadata.get("iclbook", {}) else None
-
-
-def write_notebook(path: Path, notebook: NotebookNode) -> None:
-    write_atomically(path, nbformat.writes(notebook).encode())
+    """The stored run, or None if it is missing or damaged, or a file that it read has changed."""
+    notebook = read_notebook(path)
+    inputs = notebook.metadata.get("iclbook", {}).get("inputs") if notebook else None
+    return notebook if inputs is not None and are_unchanged(inputs) else None

@@ -1,14 +1,31 @@
 """What an executed notebook carries beside its outputs, whatever executed it."""
 
 import ast
+import json
 from pathlib import Path
 from typing import Any
 
+import nbformat
 from nbformat import NotebookNode
 
-from iclbook.lab.files import write_atomically
+from iclbook.press.secrets import hiding, rewritten
 
-FIGURE_FORMATS = ("svg", "csv")
+
+def notebook_bytes(notebook: NotebookNode) -> bytes:
+    return nbformat.writes(notebook).encode()
+
+
+def read_notebook(path: Path) -> NotebookNode | None:
+    """None if it is missing, or damaged."""
+    try:
+        return nbformat.v4.to_notebook_json(json.loads(path.read_bytes()))
+    except (OSError, ValueError, AttributeError, TypeError, RecursionError):
+        return None
+
+
+def is_unfinished(notebook: NotebookNode) -> bool:
+    """Whether it is what a failed run left."""
+    return "unfinished" in notebook.metadata.get("iclbook", {})
 
 
 def note_of(output: NotebookNode) -> dict[str, Any]:
@@ -37,15 +54,14 @@ def parameters_of(notebook: NotebookNode) -> dict[str, Any]:
                     case ast.Assign(targets=[ast.Name(id=name)], value=value):
                         parameters[name] = _value(value)
     # A server's address may hold a key, and a ledger is made to be passed on.
+    parameters = rewritten(parameters, hiding(parameters.values()))
     return parameters | ({"base_url": "(given)"} if parameters.get("base_url") else {})
 
 
-def write_figures(folder: Path, notebook: NotebookNode) -> None:
-    """The files `1.svg`, `1.csv`, `2.svg` and so on, in place of an earlier run's."""
-    for kind in FIGURE_FORMATS:
-        for old in folder.glob(f"*.{kind}"):
-            if old.stem.isdecimal():
-                old.unlink()
-    for number, figure in enumerate(carried(notebook, "figure"), start=1):
-        for kind in FIGURE_FORMATS:
-            write_atomically(folder / f"{number}.{kind}", figure[kind].encode())
+def figure_files(name: str, notebook: NotebookNode) -> dict[str, bytes]:
+    """`figures/NAME/1.svg`, `1.csv`, `2.svg` and so on."""
+    return {
+        f"figures/{name}/{number}.{kind}": figure[kind].encode()
+        for number, figure in enumerate(carried(notebook, "figure"), start=1)
+        for kind in ("svg", "csv")
+    }

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
+from iclbook.press.secrets import hiding
 from iclbook.terminal import note
 
 
@@ -29,12 +30,15 @@ def unknown(kind: str, name: str, choices: Iterable[str]) -> UsageError:
 
 
 @contextmanager
-def exit_on_error() -> Iterator[None]:
-    """Turn our errors into a message and an exit status, without a traceback."""
+def exit_on_error(arguments: Iterable[str] = ()) -> Iterator[None]:
+    """Turn our errors into a message and an exit status, without a traceback.
+
+    The message holds no secret of the command's `arguments`.
+    """
     try:
         yield
     except (UsageError, OSError, ChapterError) as error:
-        note(error)
+        note(hiding(arguments)(str(error)))
         raise SystemExit(1 if isinstance(error, ChapterError) else 2) from None
     except KeyboardInterrupt:
         note("interrupted; finished work is kept")

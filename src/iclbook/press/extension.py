@@ -1,76 +1,75 @@
 """The Sphinx extension that makes `jupyter-book build book` run the chapters first."""
 
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any, ClassVar
 
 import nbformat
 from docutils import nodes
 from docutils.parsers.rst import directives
-from filelock import BaseFileLock, FileLock, Timeout
 from sphinx.application import Sphinx
 from sphinx.config import Config
 from sphinx.util import logging
 from sphinx.util.docutils import SphinxDirective, SphinxRole
 
+from iclbook.lab.files import write_atomically
 from iclbook.press import ledger, notebooks, scoreboard
-from iclbook.press.carried import write_figures
+from iclbook.press.carried import figure_files, notebook_bytes
 from iclbook.press.chapters import chapter_files, load_chapters
+from iclbook.press.docstrings import plain_docstring
 from iclbook.press.errors import exit_on_error
-from iclbook.press.generated import write_generated
 from iclbook.press.layout import Layout
-from iclbook.press.manual import copy_manual, plain_docstring
+from iclbook.press.ledger import LEDGER
 from iclbook.press.pages import steered_figures, to_page
 from iclbook.press.parameters import job_count, make_plans
+from iclbook.press.publishing import Site
 from iclbook.press.repository import find_repository
 from iclbook.press.runner import run_chapters
-from iclbook.press.search import Claims
+from iclbook.press.search import Claims, claims_in
 
 logger = logging.getLogger(__name__)
 
 
-def lock_build(out: Path) -> BaseFileLock:
-    """Wait until no other process builds into `out`. The system frees the lock of a killed one."""
-    out.mkdir(parents=True, exist_ok=True)
-    lock = FileLock(out.resolve() / ".lock", is_singleton=True)
-    try:
-        lock.acquire(timeout=0)
-    except Timeout:
-        print(f"waiting for another build in {out}", flush=True)
-        lock.acquire()
-    return lock
-
-
-def _layout(app: Sphinx) -> Layout:
-    # `iclbook build --out` hands Sphinx a copy of the sources, and names their true root.
-    return Layout(Path(app.config.iclbook_root or Path(app.srcdir).parent), Path(app.outdir).parent)
-
-
 def _prepare(app: Sphinx, config: Config) -> None:
-    layout = _layout(app)
+    pages, outdir = Path(app.srcdir), app.outdir
+    # `iclbook build --out` hands Sphinx a copy of the sources, and names their true root.
+    layout = Layout(Path(config.iclbook_root or pages.parent), Path(outdir).parent)
     # jupyter-book insists on a book/_toc.yml before any extension loads. That one is a placeholder.
     config.external_toc_path = (layout.root / "_toc.yml").as_posix()
-    with exit_on_error():
+    with exit_on_error(), ExitStack() as stack:
         plans, jobs = make_plans(load_chapters(layout.root)), job_count()
         config.iclbook_titles = {plan.chapter.name: plan.chapter.title for plan in plans}
         for name in chapter_files(layout.root).keys() - config.iclbook_titles.keys():
             logger.warning("chapters/%s.py is not in _toc.yml, so the book lacks it", name)
-        lock = lock_build(layout.out)
-        app.connect("build-finished", lambda *_: lock.release(), priority=999)
+        site = Site(layout, outdir.name)
+        stack.enter_context(site.folder.locked())
+        site.check()
         executed = run_chapters(plans, layout.cache, jobs)
-        ledger.write(layout.out / "claims.json", ledger.collect(executed.values()))
-        repository = find_repository(layout.root)
-        copy_manual(layout.root / "docs", Path(app.srcdir, "manual"))
-        edits = layout.out / "edited"
+        claims = ledger.to_json(ledger.collect(executed.values())).encode()
+        repository, chapters, files = find_repository(layout.root), {}, {}
         for plan in plans:
-            name, chapter = plan.chapter.name, plan.chapter
-            page = to_page(plan, executed[name])
-            write_generated(Path(app.srcdir, "chapters", f"{name}.ipynb"), page, edits)
-            write_figures(Path(app.outdir, "figures", name), executed[name])
-            download = notebooks.standalone(chapter, repository)
-            write_generated(Path(app.outdir, "notebooks", f"{name}.ipynb"), download, edits)
+            name, download = plan.chapter.name, notebooks.standalone(plan.chapter, repository)
+            chapters[f"{name}.ipynb"] = notebook_bytes(to_page(plan, executed[name]))
+            files[f"notebooks/{name}.ipynb"] = notebook_bytes(download)
+            files |= figure_files(name, executed[name])
         config.iclbook_buttons = {
             f"chapters/{name}": notebooks.buttons(name, repository) for name in executed
         }
+        site.write_pages(pages, chapters)
+        draft = site.start_draft(pages)
+        write_atomically(draft / LEDGER, claims)
+        app.outdir = type(outdir)(draft / outdir.name)
+        app.doctreedir = type(outdir)(draft / "doctrees")
+        app.outdir.mkdir(exist_ok=True)
+        lock = stack.pop_all()
+
+    def publish(_: Sphinx, error: Exception | None) -> None:
+        app.outdir = outdir
+        with exit_on_error(), lock:
+            if not error:
+                site.publish(files, claims)
+
+    app.connect("build-finished", publish, priority=999)
 
 
 def _add_buttons(app: Sphinx, page: str, _template: str, context: dict[str, Any], _: Any) -> None:
@@ -90,7 +89,7 @@ class _Scoreboard(SphinxDirective):
 
     def run(self) -> list[nodes.Node]:
         self.env.note_reread()
-        claims = ledger.read(_layout(self.env.app).out / "claims.json")
+        claims = claims_in(self.env)
         titles = self.config.iclbook_titles
         if "totals" in self.options:
             html = scoreboard.totals_html(claims)
@@ -112,7 +111,7 @@ class _Verdict(SphinxRole):
 
     def run(self) -> tuple[list[nodes.Node], list[nodes.system_message]]:
         self.env.note_reread()
-        for claim in ledger.read(_layout(self.env.app).out / "claims.json"):
+        for claim in claims_in(self.env):
             if claim["id"] == self.text:
                 return [nodes.raw("", scoreboard.verdict_html(claim), format="html")], []
         logger.warning("the book has no claim %s", self.text, location=self.get_location())

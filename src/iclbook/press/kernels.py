@@ -3,12 +3,13 @@
 import logging
 import math
 import os
-import re
 import subprocess
 import sys
 import tempfile
 import threading
 import time
+import uuid
+from collections import UserDict
 from pathlib import Path
 from typing import Any
 
@@ -20,11 +21,14 @@ from jupyter_client.provisioning import LocalProvisioner
 from jupyter_core.utils import run_sync
 from nbclient.exceptions import CellTimeoutError, DeadKernelError
 from nbformat import NotebookNode
+from papermill.iorw import papermill_io
 
 from iclbook.lab.devices import pick_device
 from iclbook.lab.recorded import describe_hardware
 from iclbook.press.errors import ChapterError, UsageError
+from iclbook.press.inputs import inputs_of, named, start_watching
 from iclbook.press.parameters import Plan
+from iclbook.press.secrets import hiding, rewritten, without_colours, without_paths
 from iclbook.press.template import Template
 
 _ENVIRONMENT = {
@@ -35,8 +39,24 @@ _ENVIRONMENT = {
     "MALLOC_TRIM_THRESHOLD_": str(2**30),
 }
 
+# A socket's path may have about 100 bytes, and ours end with 25 of their own.
+_LONGEST_TMPDIR = 70
+
 # We report each failure ourselves, with its chapter and cell.
 logging.getLogger("papermill").setLevel(logging.CRITICAL)
+
+
+class _InMemory(UserDict[str, str]):
+    """Where papermill saves a running notebook, since its parameters may hold a password."""
+
+    pretty_path = staticmethod(str)
+
+    def write(self, text: str, path: str) -> None:
+        self[path] = text
+
+
+_RUNNING = _InMemory()
+papermill_io.register("iclbook://", _RUNNING)
 
 
 def kernel_environment() -> dict[str, str]:
@@ -89,17 +109,39 @@ def _raised(notebook: NotebookNode) -> NotebookNode | None:
     return next((output for output in outputs if output.output_type == "error"), None)
 
 
-def _portable(notebook: NotebookNode) -> NotebookNode:
-    """Without papermill's note of the scratch files."""
+def _shareable(notebook: NotebookNode, plan: Plan, *, finished: bool) -> NotebookNode:
+    """Without the secrets in its parameters, and the paths that errors and warnings name."""
+    hide = hiding(plan.parameters.values())
+
+    def hide_paths_too(text: str) -> str:
+        return without_paths(hide(without_colours(text)))
+
+    change = hide if finished else hide_paths_too
     for name in ("input_path", "output_path"):
         notebook.metadata["papermill"].pop(name, None)
+    notebook.metadata["papermill"] = rewritten(notebook.metadata["papermill"], change)
+    for cell in (cell for cell in notebook.cells if cell.cell_type == "code"):
+        if "injected-parameters" in cell.metadata["tags"]:
+            cell.source = change(cell.source)
+        cell.outputs = [
+            rewritten(output, hide_paths_too if output.get("name") == "stderr" else change)
+            for output in cell.outputs
+        ]
     return notebook
+
+
+def _scratch() -> tempfile.TemporaryDirectory[str]:
+    is_long = os.name == "posix" and len(os.fsencode(tempfile.gettempdir())) > _LONGEST_TMPDIR
+    return tempfile.TemporaryDirectory(prefix="iclbook-", dir="/tmp" if is_long else None)
 
 
 def execute(plan: Plan, stop: threading.Event, template: Template | None = None) -> NotebookNode:
     """The executed notebook, or a `ChapterError` that names the chapter and the cell."""
     chapter, start = plan.chapter, time.monotonic()
-    place = "its start"
+    place, saved = "its start", f"iclbook://{uuid.uuid4().hex}.ipynb"
+    hide = hiding(plan.parameters.values())
+    # A folder that happens to be called "paper" or "cpu" is no input.
+    given = named(v for name, v in plan.parameters.items() if name not in ("profile", "device"))
 
     def seconds_left(cell: NotebookNode) -> int:
         nonlocal place
@@ -107,17 +149,20 @@ def execute(plan: Plan, stop: threading.Event, template: Template | None = None)
         return max(1, math.ceil(start + plan.timeout - time.monotonic()))
 
     def failure(cause: str) -> ChapterError:
-        ran = {plan.name: _portable(nbformat.read(output, 4))} if output.is_file() else {}
+        ran = {}
+        if saved in _RUNNING:
+            ran[plan.name] = _shareable(nbformat.reads(_RUNNING[saved], 4), plan, finished=False)
+            ran[plan.name].metadata["iclbook"] = {"format_version": 1, "unfinished": True}
+        cause = hide(without_colours(cause))
         return ChapterError(f"chapter {plan.name} failed in {place}: {cause}", ran)
 
-    with tempfile.TemporaryDirectory(prefix="iclbook-") as scratch:
-        kernel = _Kernel(Path(scratch), stop, template)
-        source, output = Path(scratch) / "source.ipynb", Path(scratch) / "output.ipynb"
-        nbformat.write(chapter.notebook, source)
+    with _scratch() as folder:
+        kernel = _Kernel(scratch := Path(folder), stop, template)
+        start_watching(scratch)
         try:
             notebook = papermill.execute_notebook(
-                source,
-                output,
+                chapter.notebook,
+                saved,
                 parameters=plan.changed,
                 progress_bar=False,
                 km=kernel,
@@ -125,23 +170,26 @@ def execute(plan: Plan, stop: threading.Event, template: Template | None = None)
             )
         except papermill.PapermillExecutionError as error:
             if error.ename == "ValueError" and plan.changed and chapter.is_set_up(error.source):
-                raise UsageError(f"chapter {plan.name}: {error.evalue}") from None
-            traceback = re.sub(r"\x1b\[[0-9;]*m", "", "\n".join(error.traceback))
-            raise failure(f"{error.ename}: {error.evalue}\n{traceback}") from None
+                raise UsageError(f"chapter {plan.name}: {hide(error.evalue)}") from None
+            raise failure("\n".join([f"{error.ename}: {error.evalue}", *error.traceback])) from None
         except CellTimeoutError:
             raise failure(f"timed out after {plan.timeout} s (see ICLBOOK_TIMEOUT)") from None
         except DeadKernelError:
             raise failure("its kernel died; it may have run out of memory") from None
         except RuntimeError as error:
             raise failure(str(error)) from None
+        else:
+            # papermill takes sys.exit(0) for success, and skips the remaining cells.
+            if raised := _raised(notebook):
+                raise failure(f"{raised.ename} ended it early")
         finally:
+            _RUNNING.pop(saved, None)
             if kernel.has_kernel:
                 run_sync(kernel.shutdown_kernel)(now=True)
-        # papermill takes sys.exit(0) for success, and skips the remaining cells.
-        if raised := _raised(notebook):
-            raise failure(f"{raised.ename} ended it early")
-    notebook.metadata["iclbook"] = {
-        "seconds": round(time.monotonic() - start, 1),
-        "hardware": describe_hardware(pick_device(plan.parameters["device"])),
-    }
-    return _portable(notebook)
+        notebook.metadata["iclbook"] = {
+            "format_version": 1,
+            "seconds": round(time.monotonic() - start, 1),
+            "hardware": describe_hardware(pick_device(plan.parameters["device"])),
+            "inputs": inputs_of(scratch, chapter.code, given),
+        }
+    return _shareable(notebook, plan, finished=True)

@@ -5,19 +5,20 @@ from collections import Counter
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
+from urllib.parse import unquote
 
 import nbformat
 from nbformat import NotebookNode
 
 from iclbook.lab.cards import whose
 from iclbook.lab.claims import FORMAT_VERSION, VERDICTS
-from iclbook.lab.files import write_atomically
-from iclbook.press.carried import carried, parameters_of
+from iclbook.press.carried import carried, is_unfinished, parameters_of, read_notebook
 from iclbook.press.errors import ChapterError, UsageError
 from iclbook.terminal import printable
 
 Claim = dict[str, Any]
 
+LEDGER = "claims.json"
 _NEEDED = ("id", "chapter", "statement", "verdict", "expected")
 
 
@@ -27,13 +28,14 @@ def not_run(notebook: NotebookNode) -> list[str]:
     return carried(notebook, "not_run") + [f"{claim['id']}: {claim['note']}" for claim in claims]
 
 
-def _claims_of(notebook: NotebookNode) -> list[Claim]:
-    parameters = parameters_of(notebook)
-    return [{**claim, "parameters": parameters} for claim in carried(notebook, "claim")]
+def claims_of(notebook: NotebookNode, file: str = "") -> list[Claim]:
+    """`file` is the name under which the notebook is stored, if it is."""
+    run = {"parameters": parameters_of(notebook)} | ({"notebook": file} if file else {})
+    return [{**claim, **run} for claim in carried(notebook, "claim")]
 
 
 def collect(notebooks: Iterable[NotebookNode]) -> list[Claim]:
-    claims = [claim for notebook in notebooks for claim in _claims_of(notebook)]
+    claims = [claim for notebook in notebooks for claim in claims_of(notebook)]
     for claim_id, count in Counter(claim["id"] for claim in claims).items():
         if count > 1:
             raise ChapterError(f"the claim {claim_id} is stated {count} times")
@@ -57,16 +59,12 @@ def to_json(claims: list[Claim]) -> str:
     return json.dumps(claims, indent=2, sort_keys=True, default=repr) + "\n"
 
 
-def write(path: Path, claims: list[Claim]) -> None:
-    write_atomically(path, to_json(claims).encode())
-
-
 def _in_notebook(path: Path, content: dict[str, Any]) -> list[Claim]:
     try:
         notebook = nbformat.reads(json.dumps(content), as_version=4)
         code = [cell for cell in notebook.cells if cell.cell_type == "code" and cell.source.strip()]
         outputs = [output for cell in code for output in cell.outputs]
-        claims = _claims_of(notebook)
+        claims = claims_of(notebook, path.name)
     except (ValueError, AttributeError, TypeError, SyntaxError, nbformat.ValidationError) as error:
         raise UsageError(f"{path} cannot be read as a chapter's notebook: {error}") from None
     # Half of a chapter's claims must not pass for all of them.
@@ -80,7 +78,7 @@ def read_all(path: Path) -> list[Claim]:
     """Those of a file; or of a folder's `claims.json`, else of its notebooks."""
     files = [path]
     if path.is_dir():
-        files = [path / "claims.json"]
+        files = [path / LEDGER]
         files = files if files[0].exists() else sorted(path.glob("*.ipynb")) or files
     claims = [claim for file in files for claim in read(file)]
     if not claims and files[0].suffix == ".ipynb":
@@ -112,6 +110,23 @@ def read(path: Path) -> list[Claim]:
     return claims
 
 
+def is_ours(path: Path) -> bool:
+    """Whether a file is a ledger that some version of the book wrote."""
+    try:
+        claims = read(path)
+    except UsageError:
+        return False
+    if not claims:
+        return path.read_bytes() == to_json([]).encode()
+    return all("format_version" in claim for claim in claims)
+
+
+def failed_runs(folder: Path) -> list[Path]:
+    """The notebooks in it whose claims its ledger lacks, because they did not run to their end."""
+    notebooks = {path: read_notebook(path) for path in sorted(folder.glob("*.ipynb"))}
+    return [path for path, notebook in notebooks.items() if notebook and is_unfinished(notebook)]
+
+
 def is_surprise(claim: Claim) -> bool:
     """It did not run, or its verdict is not the one that the chapter's text is written for."""
     return claim["verdict"] == "not-run" or claim["expected"] not in (None, claim["verdict"])
@@ -132,6 +147,8 @@ def _apart(claim: Claim, claims: list[Claim]) -> str:
         if one["id"] == claim["id"]
     ]
     differing = [f"{k}={v}" for k, v in own.items() if any(run.get(k, v) != v for run in runs)]
+    if not differing and len(runs) > 1 and claim.get("notebook"):
+        differing = [unquote(str(claim["notebook"]))]
     return f" [{', '.join(differing)}]" if differing else ""
 
 

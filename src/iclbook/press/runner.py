@@ -14,8 +14,10 @@ from nbformat.v4 import new_markdown_cell
 from tqdm import tqdm
 
 from iclbook.lab.devices import pick_device
+from iclbook.lab.files import write_atomically
 from iclbook.lab.sweeps import connect
-from iclbook.press.cache import entry_name, read_entry, same_sources, write_notebook
+from iclbook.press.cache import entry_name, read_entry, same_sources
+from iclbook.press.carried import notebook_bytes
 from iclbook.press.chapters import is_parameters
 from iclbook.press.errors import ChapterError
 from iclbook.press.imports import used_libraries
@@ -44,6 +46,8 @@ def _with_current_prose(plan: Plan, executed: NotebookNode) -> NotebookNode:
     injected = [cell for cell in ran if "injected-parameters" in cell.metadata.get("tags", [])]
     results = (cell for cell in ran if cell not in injected)
     notebook = copy.deepcopy(executed)
+    # Their names are the user's paths, and only the cache needs them.
+    del notebook.metadata["iclbook"]["inputs"]
     notebook.cells = []
     for cell in copy.deepcopy(plan.chapter.notebook.cells):
         if cell.cell_type == "code":
@@ -82,7 +86,7 @@ def _run_and_store(
     # the run, nobody knows which version of the package it saw.
     now = entry.with_name(entry_name(plan))
     if not left_out and same_sources(now.name, entry.name):
-        write_notebook(now, notebook)
+        write_atomically(now, notebook_bytes(notebook))
     return notebook
 
 

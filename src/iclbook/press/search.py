@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from sphinx.domains import Domain, ObjType
+from sphinx.environment import BuildEnvironment
 
 from iclbook.lab.cards import anchor
 from iclbook.press import ledger
@@ -12,12 +13,16 @@ from iclbook.press import ledger
 _IMPORTANT = 0
 
 
+def claims_in(build: BuildEnvironment) -> list[ledger.Claim]:
+    return ledger.read(Path(build.app.outdir).parent / ledger.LEDGER)
+
+
 class Claims(Domain):
     name, label = "iclbook", ""
     object_types = {"claim": ObjType("claim")}  # noqa: RUF012
 
     def get_objects(self) -> Iterator[tuple[str, str, str, str, str, int]]:
-        for claim in ledger.read(Path(self.env.app.outdir).parent / "claims.json"):
+        for claim in claims_in(self.env):
             name, page = claim["id"], f"chapters/{claim['chapter']}"
             yield name, name, "claim", page, anchor(name), _IMPORTANT
 

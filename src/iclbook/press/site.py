@@ -7,15 +7,20 @@ from pathlib import Path
 from jupyter_book.sphinx import build_sphinx
 
 from iclbook.press.chapters import load_chapters
-from iclbook.press.extension import lock_build
 from iclbook.press.layout import Layout
 from iclbook.press.parameters import job_count, make_plans
+from iclbook.press.publishing import Site
+
+_GENERATED = ("chapters", "manual")
 
 
 def _stage(layout: Layout) -> Path:
     """Copy the pages under `out`, because a build writes the executed chapters beside them."""
-    generated = shutil.ignore_patterns("chapters", "manual")
-    stage = layout.out / ".pages"
+    generated = shutil.ignore_patterns(*_GENERATED)
+    stage = Site(layout).folder.private / "pages"
+    for old in stage.glob("*"):
+        if old.name not in _GENERATED:
+            shutil.rmtree(old) if old.is_dir() else old.unlink()
     return shutil.copytree(layout.root / "book", stage, ignore=generated, dirs_exist_ok=True)
 
 
@@ -26,8 +31,8 @@ def build_site(layout: Layout) -> bool:
     job_count()
     # sphinx-external-toc inspects every live object, and so trips over one of torch's.
     warnings.filterwarnings("ignore", category=FutureWarning, module="sphinx_external_toc")
-    lock = lock_build(layout.out)
-    try:
+    with Site(layout).folder.locked():
+        Site(layout).check()
         status = build_sphinx(
             layout.root / "book" if layout.in_place else _stage(layout),
             layout.out / "html",
@@ -42,6 +47,4 @@ def build_site(layout: Layout) -> bool:
             keep_going=True,
             quiet=True,
         )
-    finally:
-        lock.release(force=True)
     return status == 0

@@ -3,7 +3,6 @@
 import itertools
 import re
 from collections.abc import Sequence
-from urllib.parse import quote
 
 from tabulate import tabulate
 
@@ -13,6 +12,7 @@ from iclbook.press.chapters import Chapter
 from iclbook.press.errors import UsageError
 from iclbook.press.ledger import Claim
 from iclbook.press.parameters import Plan, make_plans
+from iclbook.press.secrets import BETWEEN_ADDRESSES, hiding
 from iclbook.terminal import printable
 
 # A list's own commas are inside brackets.
@@ -23,7 +23,8 @@ def _values(sweeps: Sequence[str], assignments: Sequence[str]) -> dict[str, list
     taken, values = {one.partition("=")[0].strip() for one in assignments}, {}
     for sweep in sweeps:
         name, _, text = (part.strip() for part in sweep.partition("="))
-        if not all(given := [value.strip() for value in _COMMA.split(text)]):
+        comma = BETWEEN_ADDRESSES if re.match(r"\w+://", text) else _COMMA
+        if not all(given := [value.strip() for value in comma.split(text)]):
             raise UsageError(f"a sweep is NAME=V1,V2,..., like seed=0,1,2; got {sweep!r}")
         if name in taken or name in values:
             raise UsageError(f"parameter {name} is set twice: give all its values to one --sweep")
@@ -33,6 +34,18 @@ def _values(sweeps: Sequence[str], assignments: Sequence[str]) -> dict[str, list
 
 def _setting(plan: Plan, names: Sequence[str]) -> str:
     return ",".join(f"{name}={plan.parameters[name]}" for name in names if name in plan.parameters)
+
+
+def _without_secrets(plans: Sequence[Plan]) -> list[Plan]:
+    """Runs whose settings then read the same are numbered."""
+    plans = [plan.at(hiding(plan.parameters.values())(plan.setting)) for plan in plans]
+    names = [plan.name for plan in plans]
+    return [
+        plan.at(f"{plan.setting},{twins + 1}")
+        if (twins := names[:place].count(plan.name))
+        else plan
+        for place, plan in enumerate(plans)
+    ]
 
 
 def sweep_plans(
@@ -50,11 +63,7 @@ def sweep_plans(
             plan = plan.at(_setting(plan, list(values)))
             plans[plan.name] = plan
     order = [chapter.name for chapter in chapters]
-    return sorted(plans.values(), key=lambda plan: order.index(plan.chapter.name))
-
-
-def file_stem(name: str) -> str:
-    return quote(name, safe="=,")
+    return _without_secrets(sorted(plans.values(), key=lambda plan: order.index(plan.chapter.name)))
 
 
 def comparison(claims_at: Sequence[tuple[Plan, list[Claim]]]) -> str:

@@ -92,7 +92,8 @@ def _serve() -> None:
         os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
         os.dup2(2, 1)
         os.environ["IPYTHONDIR"] = scratch
-        IPKernelApp.launch_instance(["-f", f"{scratch}/kernel.json"], parent_handle=os.getppid())
+        options = ["-f", f"{scratch}/kernel.json", "--HistoryManager.hist_file=:memory:"]
+        IPKernelApp.launch_instance(options, parent_handle=os.getppid())
         return
 
 

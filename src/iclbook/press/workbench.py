@@ -6,22 +6,21 @@ import sys
 from importlib.util import find_spec
 from pathlib import Path
 
-from iclbook.press.cache import write_notebook
+from iclbook.lab.folders import Folder
+from iclbook.press.carried import notebook_bytes
 from iclbook.press.chapters import load_chapters
 from iclbook.press.errors import UsageError
 from iclbook.press.notebooks import own_copy
 
 
-def copy_notebooks(root: Path, folder: Path) -> list[Path]:
+def copy_notebooks(root: Path, folder: Path) -> list[str]:
     """Write those that `folder` lacks, and name them. One that is there may hold edits."""
     if folder.resolve().is_relative_to(root / "book") or "_build" in folder.resolve().parts:
         raise UsageError(f"a build writes in {folder}, and could erase your edits: choose another")
-    copied = []
-    for chapter in load_chapters(root):
-        if not (path := folder / f"{chapter.name}.ipynb").exists():
-            write_notebook(path, own_copy(chapter))
-            copied.append(path)
-    return copied
+    chapters = {f"{chapter.name}.ipynb": chapter for chapter in load_chapters(root)}
+    lacking = [name for name in chapters if not os.path.lexists(folder / name)]
+    Folder(folder).update({name: notebook_bytes(own_copy(chapters[name])) for name in lacking})
+    return lacking
 
 
 def open_lab(root: Path, folder: Path) -> int:

@@ -1,0 +1,134 @@
+"""The files of the user's that a chapter reads, so that the cache can tell when one has changed.
+
+A kernel imports this module, and reports each file that it opens. That misses compiled libraries
+and other processes, so the files that a chapter names count too.
+"""
+
+import ast
+import hashlib
+import json
+import os
+import site
+import sys
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from importlib.util import source_from_cache
+from pathlib import Path
+from typing import Any
+
+from iclbook.press.layout import PACKAGE
+
+_LARGEST_READ = 32 * 2**20
+_LISTINGS = ("os.listdir", "os.scandir")
+
+
+def stamp(name: str) -> str | None:
+    """What a file holds, or which files a folder has. None if there is neither."""
+    path = Path(name)
+    try:
+        if path.is_dir():
+            content = ascii(sorted(one.name for one in path.iterdir())).encode()
+        elif not path.is_file():
+            return None
+        elif (status := path.stat()).st_size > _LARGEST_READ:
+            # Weights are too large to read at every build.
+            return f"{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"
+        else:
+            content = path.read_bytes()
+    except (OSError, ValueError):
+        return None
+    return hashlib.sha256(content).hexdigest()
+
+
+def are_unchanged(inputs: Mapping[str, str | None]) -> bool:
+    return all(stamp(name) == then for name, then in inputs.items())
+
+
+def _not_the_users(scratch: str) -> tuple[str, ...]:
+    """The system, the libraries and their caches. The cache's key covers what matters of them."""
+    folders: list[str | Path] = [scratch, PACKAGE, site.getusersitepackages()]
+    folders += site.getsitepackages()
+    folders += [Path(os.__file__).parent, Path(sys.prefix, "etc"), Path(sys.prefix, "share")]
+    folders += ["/dev", "/etc", "/proc", "/sys", "/usr/lib", "/usr/share", "/System", "/Library"]
+    caches = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+    folders += [caches / name for name in ("huggingface", "iclbook", "matplotlib")]
+    folders += [Path.home() / name for name in (".config/matplotlib", ".matplotlib")]
+    variables = ("HF_HOME", "HF_HUB_CACHE", "MPLCONFIGDIR", "ICLBOOK_BBQ_DIR")
+    folders += filter(None, map(os.environ.get, variables))
+    return tuple(f"{Path(folder).absolute()}{os.sep}" for folder in folders)
+
+
+def watch(scratch: str) -> None:
+    """In a kernel: note in `scratch` each file that is opened, and the stamp of one to read."""
+    log, start = Path(scratch, "opened").open("a", buffering=1), Path.cwd()  # noqa: SIM115
+    ignored, seen = _not_the_users(scratch), set()
+
+    def on_event(event: str, arguments: tuple[Any, ...]) -> None:
+        if event != "open" and event not in _LISTINGS:
+            return
+        # An error here would be raised in the chapter.
+        with suppress(OSError, TypeError, ValueError):
+            name = os.fsdecode("." if arguments[0] is None else arguments[0])
+            # Imports list each folder on the search path, whatever they take from it.
+            if event in _LISTINGS and "importlib" in sys._getframe(1).f_code.co_filename:
+                return
+            if "__pycache__" in name:
+                name = source_from_cache(name)
+            whole = os.path.abspath(name)  # noqa: PTH100
+            if whole in seen or f"{whole}{os.sep}".startswith(ignored):
+                return
+            seen.add(whole)
+            is_output = event == "open" and arguments[2] & (os.O_WRONLY | os.O_CREAT)
+            name = whole if Path(name).is_absolute() else os.path.relpath(whole, start)
+            print(
+                json.dumps([name, bool(is_output), None if is_output else stamp(whole)]), file=log
+            )
+
+    sys.addaudithook(on_event)
+
+
+def start_watching(scratch: Path) -> None:
+    """Have the kernel whose IPython folder is `scratch` call `watch` before its first cell."""
+    startup = scratch / "profile_default" / "startup"
+    startup.mkdir(parents=True)
+    code = f"__import__('importlib').import_module({__name__!a}).watch({str(scratch)!a})"
+    (startup / "watch.py").write_text(code, encoding="ascii")
+
+
+def named(texts: Iterable[Any]) -> dict[str, str | None]:
+    """The stamps of the files that these values name, and of all files in the folders they name."""
+    found: dict[str, str | None] = {}
+    for text in texts:
+        if isinstance(text, list):
+            found |= named(text)
+        with suppress(OSError, TypeError, ValueError, RuntimeError):
+            path = Path(text).expanduser()
+            if path.exists() and not Path.cwd().is_relative_to(path.resolve()):
+                inside = path.rglob("*") if path.is_dir() else ()
+                files = [one for one in inside if not str(one.relative_to(path)).startswith(".")]
+                found |= {str(one): stamp(str(one)) for one in [path, *files]}
+    return found
+
+
+def _literals(code: Iterable[str]) -> set[str]:
+    nodes: list[ast.AST] = []
+    for source in code:
+        with suppress(SyntaxError):
+            nodes += ast.walk(ast.parse(source))
+    return {n.value for n in nodes if isinstance(n, ast.Constant) and isinstance(n.value, str)}
+
+
+def inputs_of(
+    scratch: Path, code: Iterable[str], given: Mapping[str, str | None]
+) -> dict[str, str | None]:
+    """The stamps of what a finished kernel read, its `code` names, or it was `given`."""
+    log = scratch / "opened"
+    opened = [json.loads(line) for line in log.read_text().splitlines()] if log.exists() else []
+    read = {name: then for name, is_output, then in opened if not is_output}
+    outputs = [Path(name).resolve() for name, is_output, _ in opened if is_output]
+    outputs += [folder for path in outputs for folder in path.parents]
+    # A word in the code may happen to be a folder's name. It counts if a file was read in it.
+    visited = {str(Path(name).parent) for name, then in read.items() if then}
+    texts = [one for one in _literals(code) if os.path.isfile(one) or str(Path(one)) in visited]  # noqa: PTH113
+    inputs = named(texts) | dict(given) | read
+    return {name: then for name, then in inputs.items() if Path(name).resolve() not in outputs}
