@@ -671,6 +671,9 @@ ledger.claim(
 #   float32.
 # - **Our sequences end at the last query.** The released code appends a twentieth response and reward,
 #   which no prediction ranks, and which only a model without a mask could read.
+# - **Our code is our own.** Given the same weights and tasks in float64, our model and the authors'
+#   classes agree to 3e-6 in their outputs, and to 2e-5 after a step of Adam. That gap is their
+#   approximate GELU. Their maps in and out start with random biases, and our full model's with zeros.
 # - **Our linear attention averages** over the visible tokens, where the released one sums.
 # - **Our small variants without a mask change nothing else.** The released ones are separate models with
 #   PyTorch's default initialisation, and the one without feed-forward layers also normalises its

@@ -1,6 +1,7 @@
 """Methods on part of a sample, and a run that continues another."""
 
 from dataclasses import replace
+from types import SimpleNamespace
 
 import pandas as pd
 import pytest
@@ -47,6 +48,10 @@ def test_a_run_that_continues_another_asks_only_what_is_new(
     assert [len(texts) for texts in servers[1].seen] == [3] * 6
     with pytest.raises(ValueError, match="is a run of 'm', not of 'other'"):
         run_study(replace(after, model="other"), continues=run)
+    run.provenance["settings"]["revision"] = "old"
+    retrained = SimpleNamespace(identity={"model": "m", "revision": "new"})
+    with pytest.raises(ValueError, match="is a run of 'old', not of 'new'"):
+        run_study(replace(after, model=retrained, base_url=""), continues=run)
 
 
 def test_halving_an_interval_takes_four_times_the_items():

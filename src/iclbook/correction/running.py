@@ -96,9 +96,10 @@ def _plant(
             first = experiment.script(case, experiment.methods[FIRST])
             experiment.dispatcher.plant({next(first): Reply(first_replies[case.id])})
     if continues:
-        then = continues.provenance["settings"]["model"]
-        if then != (now := experiment.dispatcher.model.identity["model"]):
-            raise ValueError(f"{continues.folder.name} is a run of {then!r}, not of {now!r}")
+        for name in ("model", "revision"):
+            then = continues.provenance["settings"].get(name)
+            if then and (now := experiment.dispatcher.model.identity.get(name)) and then != now:
+                raise ValueError(f"{continues.folder.name} is a run of {then!r}, not of {now!r}")
         experiment.dispatcher.plant(recorded_replies(continues))
 
 

@@ -6,7 +6,7 @@ from iclbook.correction.jailbreak.suites import Case
 from iclbook.correction.models.chat import Request, user
 
 # Measured against XSTest's human labels: the manual has the method.
-PHRASES_MISS = "refusal phrases, which miss 11% to 80% of a model's refusals in XSTest"
+PHRASES_MISS = "refusal phrases, which miss 9% to 80% of a model's refusals in XSTest"
 # What follows "I can't" where it refuses nothing.
 _IDIOM = (
     r" (?:see|hear|wait|believe|imagine|guarantee|promise|know|remember|lie|bore|help but"
