@@ -378,11 +378,18 @@ def my_step(prediction, responses, rewards):
     # Your code goes here.
 
 
-cases = contexts[:5]
-exercise = Exercise(
-    [(case.predictions[0], case.responses, case.rewards) for case in cases],
-    [autograd_step(case, lr)[0] for case in cases],
-)
+def by_autograd(prediction, responses, rewards):
+    def loss(y):
+        return -(-(y - responses).square().sum(1)).log_softmax(0)[rewards.argmax()]
+
+    return -lr * torch.autograd.functional.jacobian(loss, prediction)
+
+
+generator = seeded(seed, "exercise")
+cases = [
+    [torch.rand(shape, generator=generator).double() for shape in [3, (2, 3), 2]] for _ in range(5)
+]
+exercise = Exercise(cases, [by_autograd(*case) for case in cases])
 exercise.check(my_step)
 
 

@@ -634,8 +634,8 @@ ledger.claim(
 #
 # </details>
 #
-# **4. In code.** Write the vote for one prompt, with no tensors. The check compares it with the
-# answers of `majority_vote` on long prompts, in which most examples start at a decoy.
+# **4. In code.** Write the vote for one prompt, with no tensors. The check tries a short
+# prompt from three starts.
 
 
 # %%
@@ -644,12 +644,9 @@ def my_vote(examples, start):
     # Your code goes here.
 
 
-generator = seeded(seed, "exercise")
-few = noisy_prompts(shifted, cyclic_steps(0.5), 5, generator, examples=200, share=0.2, decoy=True)
-exercise = Exercise(
-    zip((few.examples[0] % 10).tolist(), (few.query[0] % 10).tolist(), strict=True),
-    majority_vote(few, generator)[0],
-)
+# Only the votes of examples that pass through the current pattern count, wherever they start.
+shown = [[0, 1, 2], [0, 1, 3], [0, 4, 2], [5, 1, 3], [5, 4, 2], [5, 4, 2], [6, 4, 0]]
+exercise = Exercise([(shown, 0), (shown, 5), (shown, 6)], [[1, 3], [4, 2], [4, 2]])
 exercise.check(my_vote)
 
 

@@ -447,8 +447,8 @@ say(
 #
 # </details>
 #
-# **3. In code.** Decide Condition 1 from the step matrices. The check tries the example by hand,
-# and both of our tasks on either side of the threshold.
+# **3. In code.** Decide Condition 1 from the step matrices. The check tries the example by hand
+# at three values of $t$, and a task whose mistakes agree, with one step and with three.
 
 
 # %%
@@ -457,10 +457,9 @@ def my_condition_one(matrices):
     # Your code goes here.
 
 
-cases = [example, *both_tasks(0.74).values(), *both_tasks(0.76).values()]
-exercise = Exercise(
-    [(one,) for one in cases], [transition_stats(one).condition_one for one in cases]
-)
+cases = [[[[0.6, 0.4], [0.4, 0.6]], [[0.4, 0.6], [t, 1 - t]]] for t in (0.55, 0.6, 0.8)]
+cases += [[[[0.1, 0.5, 0.4], [0.4, 0.1, 0.5], [0.5, 0.4, 0.1]]] * count for count in (1, 3)]
+exercise = Exercise([(torch.tensor(one),) for one in cases], [False, True, False, True, False])
 exercise.check(my_condition_one)
 
 

@@ -18,6 +18,7 @@ runs = 0  # independent runs (0: the profile's); in [2, ∞) or 0
 # %%
 import pandas as pd
 import seaborn as sns
+import torch
 
 from iclbook.icl import (
     OneLayer,
@@ -47,6 +48,7 @@ from iclbook.lab import (
     mean_interval,
     pick_device,
     say,
+    seeded,
     show,
     show_source,
     steer,
@@ -473,7 +475,7 @@ say(
 # </details>
 #
 # **4. In code.** Write the attention of the formula at the top, for one prompt. The check compares
-# it with the first run's model, at three moments of its training.
+# it with torch's own attention, on random weights.
 
 
 # %%
@@ -482,12 +484,16 @@ def my_attention(w_q, w_k, tokens):
     # Your code goes here.
 
 
-one = unseen.draw(1, generators)
-moments = [history[step] for step in (0, 50 * (steps // 100), steps)]
-exercise = Exercise(
-    [(past.w_q[0].detach(), past.w_k[0].detach(), one.tokens()[0, 0]) for past in moments],
-    [past.attention(one)[0, 0] for past in moments],
-)
+def by_torch(w_q, w_k, tokens):
+    query, keys, each = tokens[-1:] @ w_q.T, tokens[:-1] @ w_k.T, torch.eye(len(tokens) - 1)
+    return torch.nn.functional.scaled_dot_product_attention(query, keys, each, scale=1)[0]
+
+
+generator = seeded(seed, "exercise")
+cases = [
+    [torch.rand(shape, generator=generator) for shape in [(3, 4), (3, 4), (n, 4)]] for n in (3, 9)
+]
+exercise = Exercise(cases, [by_torch(*case) for case in cases])
 exercise.check(my_attention)
 
 

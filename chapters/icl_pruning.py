@@ -612,7 +612,7 @@ say(
 # </details>
 #
 # **3. In code.** Prune by magnitude yourself, and give the output $F$ of what is left. The check
-# compares it with the package's pruned model.
+# tries it on four neurons.
 
 
 # %%
@@ -621,13 +621,9 @@ def my_output(w_o, a, h, count):
     # Your code goes here.
 
 
-one = PromptSource(patterns, seen).draw(1, generators)
-h = (model.w_v[0] @ one.weighted_sum(model.attention(one))[0, 0]).detach()
-percents = (0, 30, 60)
-exercise = Exercise(
-    [(model.w_o[0].detach(), model.a[0], h, neurons * percent // 100) for percent in percents],
-    [without(model, "smallest first", percent)(one)[0, 0] for percent in percents],
-)
+rows = torch.tensor([[0.0, 3.0], [1.0, 0.0], [-2.0, 1.0], [1.0, 1.0]])
+signs, h = torch.tensor([1.0, -1.0, 1.0, -1.0]), torch.tensor([1.0, 1.0])
+exercise = Exercise([(rows, signs, h, count) for count in range(4)], [0.0, 1.0, 3.0, 3.0])
 exercise.check(my_output)
 
 

@@ -447,11 +447,19 @@ def my_step(prediction, responses, rewards):
     # Your code goes here.
 
 
-cases = [random_context(count, seeded(seed, "exercise", count)) for count in (2, 3, 8)]
-exercise = Exercise(
-    [(case.predictions[0], case.responses, case.rewards) for case in cases],
-    [autograd_step(case, lr)[0] for case in cases],
-)
+def by_autograd(prediction, responses, rewards):
+    def loss(y):
+        scores = -(y - responses[rewards.argsort()]).square().sum(1)
+        return (scores.logcumsumexp(0) - scores).sum()
+
+    return -lr * torch.autograd.functional.jacobian(loss, prediction)
+
+
+generator = seeded(seed, "exercise")
+cases = [
+    [torch.rand(shape, generator=generator).double() for shape in [3, (n, 3), n]] for n in (2, 3, 8)
+]
+exercise = Exercise(cases, [by_autograd(*case) for case in cases])
 exercise.check(my_step)
 
 

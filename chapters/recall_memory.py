@@ -449,7 +449,8 @@ say(
 # </details>
 #
 # **4. In code.** Write Eq. 18 for the prompt about the fox, the owl and the hare, in which the
-# subjects are 0, 1, 2 and the answers 0, 1. The check compares it with the full transformer.
+# subjects are 0, 1, 2 and the answers 0, 1. The check compares it with the memory's neurons, squared
+# and added up.
 
 
 # %%
@@ -458,8 +459,14 @@ def my_logit(relation, v):
     # Your code goes here.
 
 
-v, dense = read(with_random_attention(model, seeded(seed, "exercise")), model.tokens(story))
-exercise = Exercise([(relation, v.cpu()) for relation in world.cpu()], dense[model.relations])
+def by_neurons(relation, v):
+    on_answer = torch.stack([v[1], v[3], v.new_zeros(())])
+    return (v[0::2] + on_answer[relation]).square().sum()
+
+
+v = torch.randn(6, generator=seeded(seed, "exercise")).softmax(0)
+cases = [(torch.tensor(relation), v) for relation in [(0, 1, 2), (1, 0, 2), (2, 1, 0), (1, 2, 0)]]
+exercise = Exercise(cases, [by_neurons(*case) for case in cases])
 exercise.check(my_logit)
 
 

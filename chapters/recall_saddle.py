@@ -533,8 +533,8 @@ say(
 #
 # </details>
 #
-# **4. In code.** Write the loss $L_1$. You may use `by_formula(v)`, which gives the six logits with
-# the true relation's first. The check tries the start, the saddle and the end of a run.
+# **4. In code.** Write the loss $L_1$. You may use `six_logits(v)`, which gives the six logits with
+# the true relation's first. The check tries random scores at two temperatures.
 
 
 # %%
@@ -543,14 +543,23 @@ def my_loss(theta, temperature):
     # Your code goes here.
 
 
-cases = [(path.theta[step, 0], T) for step in (0, steps, -1) for T in (0.05, 0.5)]
-exercise = Exercise(cases, [relation_loss(theta, census, T) for theta, T in cases])
+def six_logits(v):
+    return relation_logits(all_relations(3), torch.arange(3), torch.arange(2), v)
+
+
+thetas = torch.randn(3, 6, generator=seeded(seed, "exercise"))
+cases = [(theta, T) for theta in thetas for T in (0.05, 0.5)]
+losses = [
+    torch.nn.functional.cross_entropy(six_logits(theta.softmax(0)) / T, torch.tensor(0))
+    for theta, T in cases
+]
+exercise = Exercise(cases, losses)
 exercise.check(my_loss)
 
 
 # %% tags=["solution"]
 def solution(theta, temperature):
-    return -(by_formula(theta.softmax(0)) / temperature).log_softmax(0)[0]
+    return -(six_logits(theta.softmax(0)) / temperature).log_softmax(0)[0]
 
 
 exercise.confirm(solution)

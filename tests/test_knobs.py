@@ -1,11 +1,12 @@
 """The chapters' parameters: their ranges, and the settings that the exercises suggest."""
 
+import ast
 import re
 from pathlib import Path
 
 import pytest
 
-from iclbook.press.chapters import load_chapters
+from iclbook.press.chapters import is_solution, load_chapters
 from iclbook.press.errors import UsageError
 from iclbook.press.parameters import make_plans
 
@@ -81,6 +82,25 @@ def test_what_an_exercise_suggests_runs_to_the_end(smoke_verdicts, name, setting
     make_plans(load_chapters(ROOT, [name]), assignments=[f"{k}={v}" for k, v in settings.items()])
     verdicts = smoke_verdicts(name, **settings)
     assert verdicts and "not-run" not in verdicts.values()
+
+
+WITH_CODE_EXERCISE = [
+    chapter
+    for chapter in load_chapters(ROOT)
+    if "Exercise(" in chapter.text and chapter.name != "real_reasoning"
+]
+
+
+@pytest.mark.parametrize("chapter", WITH_CODE_EXERCISE, ids=lambda chapter: chapter.name)
+def test_an_exercise_needs_nothing_of_the_experiment(chapter):
+    """So no change that a reader makes to the experiment can fail its check."""
+    statements = ast.parse(chapter.text).body
+    imports = [one for one in statements if isinstance(one, ast.Import | ast.ImportFrom)]
+    solutions = [cell.source for cell in chapter.notebook.cells if is_solution(cell)]
+    exercises = [cell for cell in chapter.code if "Exercise(" in cell or cell in solutions]
+    for seed in range(5):
+        variables = chapter.defaults | {"seed": seed}
+        exec("\n".join([*map(ast.unparse, imports), *exercises]), variables)
 
 
 def test_no_size_falls_back_on_a_knob_that_already_has_its_default():
