@@ -91,19 +91,32 @@ jobs:
     runs-on: ubuntu-latest
     permissions:
       contents: write
+      pages: write
+      id-token: write
+    environment:
+      name: github-pages
+      url: ${{ steps.deployment.outputs.page_url }}
     steps:
       - uses: actions/download-artifact@v4
         with:
           name: ${{ needs.paper.result == 'success' && 'paper' || 'laptop' }}
-      # A branch rather than a Pages artifact, because Colab opens notebooks only from a branch.
-      - name: Replace the gh-pages branch
+          path: site
+      # Colab opens notebooks only from a branch.
+      - name: Put the notebooks on the gh-pages branch
         env:
           TOKEN: ${{ github.token }}
         run: |
-          touch .nojekyll
-          git init --quiet --initial-branch gh-pages
+          git init --quiet --initial-branch gh-pages branch
+          cp -r site/notebooks branch/
+          cd branch
           git add --all
           git -c user.name='github-actions[bot]' \
             -c user.email='github-actions[bot]@users.noreply.github.com' \
             commit --quiet --message "Publish $GITHUB_SHA"
           git push --force "https://x-access-token:$TOKEN@github.com/$GITHUB_REPOSITORY" gh-pages
+      # A push with the workflow's token starts no Pages build, so the site is deployed directly.
+      - uses: actions/upload-pages-artifact@v3
+        with:
+          path: site
+      - id: deployment
+        uses: actions/deploy-pages@v4

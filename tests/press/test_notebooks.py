@@ -1,6 +1,8 @@
 import subprocess
+from pathlib import Path
 
 import pytest
+import yaml
 
 from iclbook.press.chapters import load_chapters
 from iclbook.press.notebooks import buttons, standalone
@@ -62,3 +64,13 @@ def test_it_is_the_imports_that_say_what_a_chapter_needs(book):
     book.add("direct", "import transformers")
     book.add("mention", "# iclbook.correction is not used here.\nfrom iclbook.lab import seeded")
     assert [chapter.needs_extra for chapter in load_chapters(book.root)] == [True, False]
+
+
+def test_the_workflow_deploys_the_site_and_pushes_the_notebooks_where_colab_looks():
+    workflow = Path(__file__).parents[2] / ".github/workflows/book.yml"
+    job = yaml.safe_load(workflow.read_bytes())["jobs"]["publish"]
+    actions = [step.get("uses", "").partition("@")[0] for step in job["steps"]]
+    assert actions[-2:] == ["actions/upload-pages-artifact", "actions/deploy-pages"]
+    assert {job["permissions"][one] for one in ("contents", "pages", "id-token")} == {"write"}
+    (script,) = [step["run"] for step in job["steps"] if "run" in step]
+    assert "site/notebooks" in script and script.rstrip().endswith(" gh-pages")
