@@ -257,11 +257,11 @@ def test_a_slider_shows_one_picture_at_a_time_and_prints_as_one(page, site, name
     page.goto(f"{site.url}{name}.html")
     steered = page.locator(".iclbook-steer")
     slider, shown = steered.get_by_role("slider"), steered.locator("img:visible")
-    values = steered.locator("img").evaluate_all("all => all.map(one => one.dataset.value)")
-    for key, value in [("Home", values[0]), ("ArrowRight", values[1]), ("End", values[-1])]:
+    frames = steered.locator("[data-src]").evaluate_all("all => all.map(one => ({...one.dataset}))")
+    for key, frame in [("Home", frames[0]), ("ArrowRight", frames[1]), ("End", frames[-1])]:
         slider.press(key)
-        expect(shown).to_have_attribute("data-value", value)
-        expect(steered.locator("output")).to_have_text(value)
+        expect(shown).to_have_attribute("src", frame["src"])
+        expect(steered.locator("output")).to_have_text(frame["value"])
     page.emulate_media(media="print")
     expect(shown).to_have_count(1)
     expect(slider).to_be_hidden()

@@ -27,12 +27,16 @@ def test_each_frame_shows_its_own_value_and_nothing_of_the_others(steered):
     html = steered[0]["text/html"]
     frames = [
         np.array(Image.open(io.BytesIO(base64.b64decode(one))).convert("RGB"), dtype=int)
-        for one in re.findall(r'base64,([^"]+)', html)
+        for one in re.findall(r'data-src="[^,]+,([^"]+)', html)
     ]
     red = np.array([(frame[..., 0] - frame[..., 1] > 128).sum() for frame in frames])
     assert red / red[0] == pytest.approx([1, 1 / 2, 1 / 3], abs=0.01)
-    assert re.findall(r'data-value="(\d)"[^>]* hidden', html) == ["1", "3"]
     assert "<b>" not in html and '"bar"' not in html
+
+
+def test_stripped_of_scripts_and_attributes_it_is_the_opening_picture(steered):
+    (picture,) = re.findall(r"<img [^>]+>", steered[0]["text/html"])
+    assert "&gt;: 2." in picture
 
 
 def test_the_numbers_hold_the_background_once_and_every_position(steered):

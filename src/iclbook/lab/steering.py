@@ -14,12 +14,14 @@ from iclbook.lab.plots import figure_output, send_figure
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-# Inline, since a notebook has no script of its own.
-_ON_INPUT = """const box = this.closest('.iclbook-steer'), frames = box.querySelectorAll('img');
-frames.forEach((frame, index) => (frame.hidden = index != this.value));
-const shown = frames[this.value].dataset.value;
-box.querySelector('output').value = shown;
-this.setAttribute('aria-valuetext', shown);"""
+# Inline, since a notebook has no script of its own. There is one picture, whose source changes: an
+# untrusted notebook is stripped of scripts and of `hidden`, and would show all that there are.
+_ON_INPUT = """const box = this.closest('.iclbook-steer'), picture = box.querySelector('img');
+const frame = box.querySelectorAll('[data-src]')[this.value].dataset;
+[picture.src, picture.alt] = [frame.src, frame.alt];
+box.querySelector('output').value = frame.value;
+this.setAttribute('aria-valuetext', frame.value);"""
+_IF_UNTRUSTED = "<small hidden>To move the slider, trust this notebook or run its cells.</small>"
 
 
 def _contents(fig: "Figure") -> list[Any]:
@@ -49,6 +51,8 @@ def _slider(label: str, names: Sequence[str], first: int) -> str:
         f"<span>{escape(label)}: <output>{names[first]}</output></span>"
         f'<input type="range" min="0" max="{len(names) - 1}" value="{first}" autocomplete="off" '
         f'aria-label="{escape(label)}" aria-valuetext="{names[first]}" oninput="{_ON_INPUT}" '
+        # JupyterLab takes the arrow keys for its shortcuts.
+        'data-lm-suppress-shortcuts onkeydown="event.stopPropagation()" '
         'style="flex:1 0 100%;min-height:2em;margin:0"></label>'
     )
 
@@ -81,12 +85,13 @@ def steer(
         with _for_a_moment(fig) as background:
             draw(value)
             tables.append(figure_data(fig, without=background).assign(slider=value))
-            frames.append(
-                f'<img src="{_picture(fig)}" alt="{escape(f"{alt} At {label}: {name}.")}" '
-                f'data-value="{name}" style="width:100%"{" hidden" * (value != start)}>'
-            )
+            source, words = _picture(fig), escape(f"{alt} At {label}: {name}.")
+        frames.append(f'<span data-src="{source}" data-alt="{words}" data-value="{name}"></span>')
+        if value == start:
+            picture = f'<img src="{source}" alt="{words}" style="width:100%">'
     data["text/html"] = (
         f'<div class="iclbook-steer" style="max-width:{width}px;margin:auto">'
-        f"<div>{''.join(frames)}</div>{_slider(label, names, values.index(start))}</div>"
+        f"<div>{picture}{''.join(frames)}</div>{_slider(label, names, values.index(start))}"
+        f"{_IF_UNTRUSTED}</div>"
     )
     send_figure(fig, data, metadata, pd.concat([one for one in tables if len(one)] or tables))
