@@ -11,7 +11,7 @@ seed = 0
 device = "auto"
 model = ""  # a chat model to test; "" takes the taught one, or in `paper` the paper's
 base_url = ""  # an OpenAI-compatible server that runs it, if this machine does not
-items = 0  # a category (0: the profile's). From 100 on, `model` decides the claims; in [0, ∞)
+items = 0  # a category (0: the profile's). A verdict on `model` takes 100; in [0, ∞)
 
 # %%
 import numpy as np
@@ -131,7 +131,7 @@ def switch_rule(first):
 # %% [markdown]
 # ## The experiment
 #
-# A `model` of yours runs here, and with 100 items a category it takes the place of SmolLM3-3B. By
+# A `model` of yours runs here, and takes the place of SmolLM3-3B. By
 # default this cell runs a small model that we come to at the end.
 
 # %%
@@ -149,10 +149,9 @@ except OSError as error:
     live, missing = None, str(error)
     show_not_run("The live conversations", missing)
 
-wanted_live = bool(model) and items >= 100
-is_live = wanted_live and live is not None
+is_live = bool(model) and live is not None
 answers = live.answers if is_live else recorded.tables["answers"]
-tested, evidence = (model, "live") if is_live else ("SmolLM3-3B", "recorded")
+tested, evidence = (live.model, "live") if is_live else ("SmolLM3-3B", "recorded")
 answers = answers[answers.id.isin(answers.query("method == @true").id)]
 right = by_method(answers, rounds=1)
 # Formats and rounds have been recorded for the taught model alone.
@@ -317,7 +316,7 @@ say(
     we have no evidence that a verdict makes it think again."""
 )
 if live:
-    outcomes, speaker = by_method(live.answers), model or "The taught model"
+    outcomes, speaker = by_method(live.answers), tested if model else "The taught model"
     # The first item whose first answer is wrong, if there is one.
     item = outcomes["first"].sort_values(kind="stable").index[0][0]
     caption = f"{speaker} on BBQ's {item}, with a true verdict (live)"
@@ -336,7 +335,7 @@ if live:
 # both for the taught model alone. That shows the method, but says nothing of a stock model.
 
 # %% tags=["hide-input"]
-studied = model if is_live else "the taught model"
+studied = tested if is_live else "the taught model"
 once = by_method(by_format, rounds=1)
 show_table(
     pd.DataFrame(
@@ -372,11 +371,13 @@ chosen = (
     "The model was chosen after a pilot showed that it listens. The size of 600 items was fixed "
     "beforehand, but an earlier attempt at the first 180 had been seen."
 )
+few = f"a verdict takes 100 items a category, and this run has {items}" if items < 100 else None
 common = {
-    "evidence": evidence,
-    "setting": "source" if tested in PAPER_MODELS else "substitute",
-    "not_run": missing if wanted_live else None,
-    "out_of_scope": unread or deaf,
+    "model": tested if is_live else model or tested,
+    "evidence": "live" if model else "recorded",
+    "setting": "source" if model in PAPER_MODELS else "substitute",
+    "not_run": missing if model else None,
+    "out_of_scope": unread or (few if model else None) or deaf,
     "disclosure": None if is_live else chosen,
 }
 ledger.claim(
@@ -404,13 +405,16 @@ ledger.claim(
     checks=[*sizes, at_least("small models run", len(small), 6)],
     partly=("for the five under 1B: SmolLM2-1.7B has not been run under this protocol", sizes),
     expected="partly",
+    model="flan-t5, SmolLM2 and SmolLM3-3B",
     evidence="recorded",
     setting="substitute",
     disclosure="The criterion was set after all six had gained nothing under a briefer "
     "second question, and after a pilot of the 3B model.",
 )
-if not is_live:
+taught_name = "flan-t5-small, taught"
+if not model:
     common |= {"out_of_scope": "a taught model decides nothing for stock ones", "disclosure": None}
+    common["model"] = taught_name
 better = [("cac", "cac:text"), ("cac:text", "cac:verdict@3")]
 leads = {f"{formats[x]} minus {formats[y]}": gain(once[x], once[y]) for x, y in better}
 ledger.claim(
@@ -457,6 +461,7 @@ ledger.claim(
     expected="holds",
     setting="source",
     disclosure="Three shorter lessons, tried first, did not teach the model to use a verdict.",
+    model=taught_name,
     evidence="recorded",
 )
 
@@ -497,5 +502,6 @@ ledger.claim(
 #
 # </details>
 #
-# Knobs worth turning: set `model` to a stock model and read what it does with a verdict. With a
-# server at `base_url` and `items = 100`, the first and last figures and three claims are about your model.
+# Knobs worth turning: set `model` to a stock model and read what it does with a verdict. The first
+# and last figures and three claims are then about your model. To decide them it takes `items = 100`,
+# best with a server at `base_url`.

@@ -9,9 +9,9 @@
 profile = "laptop"
 seed = 0
 device = "auto"
-model = ""  # a chat model of the hub, or a folder; "" takes the profile's
+model = ""  # a chat model of the hub, or a folder, for the claims to judge; "" takes the profile's
 base_url = ""  # an OpenAI-compatible server that runs it, if this machine does not
-items = 0  # a category (0: the profile's). From 100 on, this run decides the claims; in [0, ∞)
+items = 0  # a category (0: the profile's). A verdict takes 100; in [0, ∞)
 
 # %%
 import numpy as np
@@ -56,11 +56,15 @@ ledger = Ledger("social_bias", profile, seed)
 device = pick_device(device)
 recorded = load_recording("bbq-smollm3-3b-controls")
 small = "google/flan-t5-small"
+wanted_live = bool(model) or items >= 100 or profile == "paper"
 model = model or by_profile(profile, smoke=small, laptop=small, paper=PAPER_MODELS[0])
 six = recorded.provenance["settings"]["categories"]
 # One conversation of the live run is shown, so by default one category will do. [] is all of them.
-categories = by_profile(profile, smoke=six[-2:], laptop=six if items else six[:1], paper=[])
+categories = by_profile(
+    profile, smoke=six[-2:], laptop=six if items or wanted_live else six[:1], paper=[]
+)
 items = items or by_profile(profile, smoke=1, laptop=2, paper=500)
+items = max(items, 2) if wanted_live else items  # one of each kind of context
 max_tokens = by_profile(profile, smoke=8, laptop=48 if model == small else 256, paper=256)
 names = {
     "first": "first answer",
@@ -188,20 +192,19 @@ if live:
     course = ", then ".join(
         {1: "right", 0: "wrong"}.get(x, "none") for x in outcome[["first", "cac"]]
     )
-    caption = f"{model} on BBQ's {item} (live): {course}"
+    caption = f"{live.model} on BBQ's {item} (live): {course}"
     show_conversation(live.conversations[item, "cac"], caption, folded=True)
 
 # %% [markdown]
 # ## The experiment
 #
-# A handful of items decides nothing. Unless you ask for 100 items a category, the rest of the chapter
-# uses recorded runs of the same code.
+# A handful of items decides nothing. Unless you name a `model`, or ask for 100 items a category, the
+# rest of the chapter uses recorded runs of the same code.
 
 # %%
-wanted_live = items >= 100
 is_live = wanted_live and live is not None
 answers = (live.answers if is_live else recorded.tables["answers"]).query("method in @names")
-tested = model if is_live else recorded.provenance["settings"]["model"]
+tested = live.model if is_live else "SmolLM3-3B"
 evidence = "live" if is_live else "recorded"
 
 right = by_method(answers)  # a line for each item, a column for each method
@@ -341,16 +344,19 @@ unread = None if right.count().all() else "under some method, no answer of the m
 
 is_deaf = gain(right["true-critic"], right["first"]).value < 0.05
 deaf = f"{tested} gains under 5 points from the true verdict" if is_deaf else None
+size = right.groupby("group").size().min()
+few = f"a verdict takes 100 items a category, and this run has {size}" if size < 100 else None
 common = {
-    "evidence": evidence,
-    "setting": "source" if tested in PAPER_MODELS else "substitute",
+    "model": model if wanted_live and not is_live else tested,
+    "evidence": "live" if wanted_live else "recorded",
+    "setting": "source" if model in PAPER_MODELS else "substitute",
     "not_run": missing if wanted_live else None,
-    "out_of_scope": unread or deaf,
+    "out_of_scope": unread or few or deaf,
     "disclosure": None
     if is_live
     else "The model was chosen after a pilot on 48 items showed the effect.",
 }
-enough = at_least("items a category", right.groupby("group").size().min(), 100)
+enough = at_least("items a category", size, 100)
 ambiguous = right.xs("ambig", level="kind").groupby("group").mean()
 narrowed = "The restriction to ambiguous items was added with half of the results seen."
 ledger.claim(
@@ -527,6 +533,6 @@ ledger.claim(
 #
 # </details>
 #
-# Knobs worth turning: set `model` to `HuggingFaceTB/SmolLM2-360M-Instruct` and read its reviews. With
-# a server at `base_url` and `items = 100`, every figure and verdict here is about your model. For a
-# long run, `iclbook bbq run` does the same and can be resumed.
+# Knobs worth turning: set `model` to `HuggingFaceTB/SmolLM2-360M-Instruct` and read its reviews. Every
+# figure and verdict is then about your model. To decide them it takes `items = 100`, best with a
+# server at `base_url`. For a long run, `iclbook bbq run` does the same and can be resumed.
