@@ -10,7 +10,7 @@
 profile = "laptop"
 seed = 0
 device = "auto"
-model = "HuggingFaceTB/SmolLM2-135M"  # runs live: any model of GPT-2's or Llama's shape
+model = "HuggingFaceTB/SmolLM2-135M"  # runs live: a model like GPT-2, Pythia or Llama
 draws = 0  # of the whole study, run live. From 10 on, `model` is judged; in [0, ∞)
 size = 0  # sets of examples in a draw (0: the profile's); in [0, ∞)
 

@@ -34,7 +34,7 @@ LOCAL = LLAMA | {"sliding_window": 8, "layer_types": ["sliding_attention", "full
 EXPERTS = {"num_experts_per_tok": 2, "num_experts": 3, "moe_intermediate_size": 8}
 LONGROPE = {"rope_type": "longrope", "short_factor": [1.0] * 4, "long_factor": [9.0] * 4}
 SETTINGS = {
-    **dict.fromkeys(["cohere2", "gemma3_text", "ministral", "olmo3"], LOCAL),
+    **dict.fromkeys(["cohere2", "exaone4", "gemma3_text", "ministral", "olmo3"], LOCAL),
     **dict.fromkeys(["gpt2", "gpt_bigcode"], SIZE),
     **dict.fromkeys(["olmoe", "qwen3_moe"], LLAMA | EXPERTS),
     "qwen2_moe": LLAMA | EXPERTS | {"shared_expert_intermediate_size": 8},
@@ -45,6 +45,7 @@ SETTINGS = {
         "mm_tokens_per_image": 4,
     },
     "gpt_neox": WIDE,
+    "gptj": SIZE | {"rotary_dim": 4},
     "gpt_oss": LOCAL | {"num_local_experts": 4},
     "granite": LLAMA | {"logits_scaling": 3.0},
     "mistral": LLAMA | {"sliding_window": 8},
@@ -56,6 +57,7 @@ UNUSUAL = {
     "bloom": SIZE,
     "falcon": SIZE | {"alibi": True},
     "gpt_neo": SIZE | {"attention_types": [[["global", "local"], 1]], "window_size": 12},
+    "jamba": LLAMA | {"attn_layer_period": 2, "attn_layer_offset": 1, "num_experts": 2},
     "lfm2": LLAMA | {"layer_types": ["conv", "full_attention"]},
     "mamba": {"hidden_size": 32, "num_hidden_layers": 2, "state_size": 4},
     "mpt": SIZE,
@@ -131,9 +133,7 @@ def test_a_chat_has_the_replies_and_scores_of_plain_passes(family, settings):
     prompts, endings = [ids(text) for text in SHORT + LONG], [ids("a"), ids("b c d")]
     for _ in range(2):
         written, scores = chat.decoder.decode(prompts, [(prompt, endings) for prompt in prompts])
-        # Past its short range, LongRoPE has other frequencies for a cache than for a whole text.
-        if "rope_parameters" not in settings:
-            assert written == [greedy(model.network, prompt, 4) for prompt in prompts]
+        assert written == [greedy(model.network, prompt, 4) for prompt in prompts]
         expected = [[score(model.network, prompt, one) for one in endings] for prompt in prompts]
         assert_close(torch.tensor(scores), torch.tensor(expected), **CLOSE)
         prompts = [prompt + ids("e f") for prompt in prompts[2:]]

@@ -14,9 +14,10 @@ Tokens = tuple[int, ...]
 # No signature or setting shows that, so the tests compare each one with plain forward passes.
 ORDINARY = frozenset(
     """
-    cohere cohere2 gemma gemma2 gemma3 gemma3_text glm4 gpt2 gpt_bigcode gpt_neox gpt_oss granite
-    llama ministral mistral mixtral olmo olmo2 olmo3 olmoe opt phi phi3 qwen2 qwen2_moe qwen3
-    qwen3_moe smollm3 stablelm starcoder2
+    cohere cohere2 ernie4_5 exaone4 gemma gemma2 gemma3 gemma3_text glm glm4 gpt2 gpt_bigcode
+    gpt_neox gpt_oss gptj granite granitemoe helium llama ministral ministral3 mistral mixtral olmo
+    olmo2 olmo3 olmoe opt phi phi3 qwen2 qwen2_moe qwen3 qwen3_moe seed_oss smollm3 stablelm
+    starcoder2
     """.split()  # noqa: SIM905
 )
 

@@ -50,8 +50,8 @@ def _gpt_neox(layer: Any) -> Block:
 
 # By name, since other families use the same names for layers that are laid out otherwise.
 _LIKE_LLAMA = """
-    cohere cohere2 gemma gemma2 gemma3 gemma3_text granite llama ministral mistral olmo olmo2 olmo3
-    qwen2 qwen3 smollm3 stablelm
+    cohere cohere2 ernie4_5 exaone4 gemma gemma2 gemma3 gemma3_text granite helium llama ministral
+    ministral3 mistral olmo olmo2 olmo3 qwen2 qwen3 seed_oss smollm3 stablelm
 """.split()  # noqa: SIM905
 SHAPES = {"gpt2": _gpt2, "gpt_neox": _gpt_neox} | dict.fromkeys(_LIKE_LLAMA, _llama)
 

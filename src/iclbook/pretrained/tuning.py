@@ -5,6 +5,7 @@ from contextlib import contextmanager
 
 import torch
 
+from iclbook.lab.devices import enough_memory
 from iclbook.lab.guards import check_positive
 from iclbook.pretrained.anatomy import blocks
 from iclbook.pretrained.reading import LanguageModel, Prompt, read
@@ -29,11 +30,12 @@ def tuned(
         for step in range(steps):
             batch = [prompts[(step * _BATCH + place) % len(prompts)] for place in range(_BATCH)]
             loss = -read(model, batch).options[:, 0].mean()
-            gradients = torch.autograd.grad(loss, list(values_in))
-            for weight, gradient in zip(values_in, gradients, strict=True):
-                values_in[weight](gradient).zero_()
-                weight.grad = gradient
-            optimiser.step()
+            with enough_memory("tuning this model"):
+                gradients = torch.autograd.grad(loss, list(values_in))
+                for weight, gradient in zip(values_in, gradients, strict=True):
+                    values_in[weight](gradient).zero_()
+                    weight.grad = gradient
+                optimiser.step()
             optimiser.zero_grad()
             losses.append(loss.item())
         with torch.no_grad():
