@@ -17,7 +17,7 @@ CLAIM = """\
 from iclbook.lab import Ledger, below, figure, show
 Ledger("one", profile, seed).claim(
     "one.small", "The rate is small.", source="ours", criterion="Under 0.1.",
-    checks=[below("the rate", rate, 0.1)], expected="fails",
+    checks=[below("the rate", rate, 0.1)], expected="fails", model=f"m{rate}",
 )
 fig, ax = figure()
 ax.plot([0], [rate])
@@ -29,7 +29,8 @@ def test_a_sweep_compares_its_runs_and_keeps_each(book):
     status, table, _ = book.iclbook("run", "one", "--sweep", "rate=0.05, 0.5,.5", "--out", "out")
     assert status == 0 and book.runs() == ["one", "one"]
     rows = [line.split() for line in table.splitlines()]
-    assert ["rate=0.05", "holds", "0.05"] in rows and ["rate=0.5", "fails", "0.5"] in rows
+    assert ["rate=0.05", "holds", "m0.05,", "live", "0.05"] in rows
+    assert ["rate=0.5", "fails", "m0.5,", "live", "0.5"] in rows
     claims = json.loads(Path("out/claims.json").read_bytes())
     assert [(one["parameters"]["rate"], one["measured"]) for one in claims] == [
         (0.05, 0.05),
@@ -43,6 +44,7 @@ def test_a_sweep_compares_its_runs_and_keeps_each(book):
     assert "one.small [rate=0.05]" in book.iclbook("claims", "out")[1]
     Path("out/claims.json").unlink()
     assert json.loads(book.iclbook("claims", "out", "--json")[1]) == claims
+    assert "[m0.5, live]</summary>" in Path(notebooks[1]).read_text()
     changed, default = (nbformat.read(path, 4).cells[1].source for path in notebooks)
     assert "This run changes `rate`" in changed and "This run changes" not in default
 

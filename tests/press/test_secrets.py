@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from iclbook.press.secrets import hiding, without_paths
+from iclbook.press.secrets import hiding, rewritten, without_paths
 
 CODE = """\
 import os, sys
@@ -66,6 +66,11 @@ def test_a_failed_notebook_names_no_folder_of_the_users(book, tmp_path_factory):
     assert "helper.py" in text and "data.csv" in text
     for folder in (book.root, elsewhere, Path(json.__file__).parents[1], "~"):
         assert f"{folder}/" not in text
+
+
+def test_a_password_that_is_a_word_of_ours_spoils_no_claim():
+    claim = {"verdict": "holds", "note": "me:holds"}
+    assert rewritten(claim, hiding(["http://me:holds@h"])) == claim | {"note": "me:***"}
 
 
 def test_addresses_and_fractions_are_no_paths():

@@ -42,8 +42,7 @@ def _prepare(app: Sphinx, config: Config) -> None:
         for name in chapter_files(layout.root).keys() - config.iclbook_titles.keys():
             logger.warning("chapters/%s.py is not in _toc.yml, so the book lacks it", name)
         site = Site(layout, outdir.name)
-        stack.enter_context(site.folder.locked())
-        site.check()
+        stack.enter_context(site.reserved())
         executed = run_chapters(plans, layout.cache, jobs)
         claims = ledger.to_json(ledger.collect(executed.values())).encode()
         repository, chapters, files = find_repository(layout.root), {}, {}

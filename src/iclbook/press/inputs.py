@@ -52,7 +52,9 @@ def _not_the_users(scratch: str) -> tuple[str, ...]:
     folders += ["/dev", "/etc", "/proc", "/sys", "/usr/lib", "/usr/share", "/System", "/Library"]
     caches = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
     folders += [caches / name for name in ("huggingface", "iclbook", "matplotlib")]
-    folders += [Path.home() / name for name in (".config/matplotlib", ".matplotlib")]
+    folders += [
+        Path.home() / name for name in (".config/matplotlib", ".matplotlib", "Library/Caches")
+    ]
     variables = ("HF_HOME", "HF_HUB_CACHE", "MPLCONFIGDIR", "ICLBOOK_BBQ_DIR")
     folders += filter(None, map(os.environ.get, variables))
     return tuple(f"{Path(folder).absolute()}{os.sep}" for folder in folders)
@@ -71,6 +73,8 @@ def watch(scratch: str) -> None:
             name = os.fsdecode("." if arguments[0] is None else arguments[0])
             # Imports list each folder on the search path, whatever they take from it.
             if event in _LISTINGS and "importlib" in sys._getframe(1).f_code.co_filename:
+                return
+            if event == "open" and name in sys.path:
                 return
             if "__pycache__" in name:
                 name = source_from_cache(name)

@@ -1,7 +1,8 @@
 """What a build writes. Sphinx replaces any file and deletes none, so it only makes a draft."""
 
 import shutil
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -58,14 +59,23 @@ class Site:
     def _draft(self) -> Path:
         return self.folder.private / f"draft-{self.kind}"
 
-    def check(self) -> None:
-        """Refuse, before any chapter runs, a folder where a page would replace somebody's file."""
+    def _check(self) -> None:
         root = self.layout.root
         pages = ["search", "genindex", *(path.stem for path in root.glob("book/*.md"))]
         pages += [f"manual/{path.stem}" for path in root.glob("docs/*.md")]
         pages += [f"chapters/{name}" for name in listed_names(root)]
         names = [f"{self.kind}/{page}.html" for page in pages]
         self.folder.check([LEDGER, *names, *self.folder.written(f"{self.kind}/")])
+
+    @contextmanager
+    def reserved(self) -> Iterator[None]:
+        """Wait for other builds, and refuse a folder where a page would replace somebody's file."""
+        if not self.folder.written():
+            # So that not even a lock is left in a folder that is refused.
+            self._check()
+        with self.folder.locked():
+            self._check()
+            yield
 
     def write_pages(self, pages: Path, chapters: Mapping[str, bytes]) -> None:
         """Put the executed chapters and the manual among Sphinx's sources."""

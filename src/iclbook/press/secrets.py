@@ -23,6 +23,11 @@ _SECRET_NAME = re.compile("key|token|secret|pass|pwd|auth|sig|code|cred", re.IGN
 # A shorter secret could be part of any word or number, so on its own it is not looked for.
 _SHORTEST = 4
 _LONG = 12
+# Programs read these fields of an output or a claim, and a password may be any word.
+_FIXED = (
+    *("output_type", "name", "image/png"),
+    *("id", "chapter", "checks", "verdict", "expected", "evidence", "setting"),
+)
 _PATH = re.compile(r"(?<![\w.:/\\+<>…-])(~|/[\w.-]+|[A-Z]:)[/\\](?:[^\s'\"<>:,/\\]*[/\\])*")
 
 
@@ -87,14 +92,11 @@ def without_paths(text: str) -> str:
 
 
 def rewritten(value: Any, change: Callable[[str], str]) -> Any:
-    """A copy of a piece of a notebook, with `change` applied to all its text but pictures."""
+    """A copy of a piece of a notebook, with `change` applied to all its free text."""
     if isinstance(value, dict):
-        return type(value)(
-            {
-                key: item if key in ("image/png", "output_type") else rewritten(item, change)
-                for key, item in value.items()
-            }
-        )
+        fixed = _FIXED if value.keys() & {"output_type", "verdict", "image/png"} else ()
+        items = {k: item if k in fixed else rewritten(item, change) for k, item in value.items()}
+        return type(value)(items)
     if isinstance(value, list):
         return [rewritten(item, change) for item in value]
     return change(value) if isinstance(value, str) else value

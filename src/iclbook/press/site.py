@@ -31,8 +31,7 @@ def build_site(layout: Layout) -> bool:
     job_count()
     # sphinx-external-toc inspects every live object, and so trips over one of torch's.
     warnings.filterwarnings("ignore", category=FutureWarning, module="sphinx_external_toc")
-    with Site(layout).folder.locked():
-        Site(layout).check()
+    with Site(layout).reserved():
         status = build_sphinx(
             layout.root / "book" if layout.in_place else _stage(layout),
             layout.out / "html",
