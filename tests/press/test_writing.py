@@ -97,6 +97,14 @@ def test_a_failed_run_goes_beside_a_good_one_and_fails_the_check_without_one(boo
     assert not contents("out/failed")
 
 
+def test_a_run_that_lacks_its_model_displaces_no_whole_one(book, run):
+    run("one")
+    lack = """display({"text/plain": ""}, raw=True, metadata={"iclbook": {"not_run": "a model"}})"""
+    book.edit("one", "assert rate < 1", lack)
+    assert "is kept" in run("one", "-p", "rate=0.25")[2]
+    assert measured() == [("one.a", 0.5)] and contents("out/failed").keys() == {"one.ipynb"}
+
+
 def test_a_folder_of_a_release_without_lists_is_used_and_loses_nothing(book, run):
     run()
     shutil.rmtree("out/.iclbook")

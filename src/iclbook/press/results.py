@@ -76,15 +76,22 @@ def _with(old: list[Claim], new: list[Claim], notebooks: Iterable[str]) -> list[
     return [*filter(stays, old), *new]
 
 
+def _progress(notebook: NotebookNode) -> int:
+    """0 for no run or a failed one, 1 for one that lacked its model or data, 2 for a whole one."""
+    if is_unfinished(notebook) or "iclbook" not in notebook.metadata:
+        return 0
+    return 1 if ledger.not_run(notebook) else 2
+
+
 def save_results(root: Path, notebooks: Mapping[str, NotebookNode]) -> None:
-    """Write each run in place of the last of its name. A failed one displaces no other kind."""
+    """Write each run in place of the last of its name, unless that got further."""
     folder, files, replacing = _folder(root), {}, []
     claims: list[Claim] = []
     with folder.locked():
         for name, notebook in notebooks.items():
             stem = file_stem(name)
             file, before = f"{stem}.ipynb", read_notebook(root / f"{stem}.ipynb")
-            if is_unfinished(notebook) and before and not is_unfinished(before):
+            if before and _progress(notebook) < _progress(before):
                 files[f"failed/{file}"] = notebook_bytes(notebook)
                 note(f"{root / file} is kept. The cells that ran are in {root / 'failed' / file}")
                 continue
