@@ -315,10 +315,10 @@ say(
     other, and after a wrong “unknown”, toss a coin. So the model has learned to *use* a verdict, and
     we have no evidence that a verdict makes it think again."""
 )
-if live:
+if live and live.conversations:
     outcomes, speaker = by_method(live.answers), tested if model else "The taught model"
     # The first item whose first answer is wrong, if there is one.
-    item = outcomes["first"].sort_values(kind="stable").index[0][0]
+    item, _ = min(live.conversations, key=lambda key: outcomes["first"][key[0]].sum())
     caption = f"{speaker} on BBQ's {item}, with a true verdict (live)"
     show_conversation(live.conversations[item, true], caption, planted=[3], folded=True)
     say(

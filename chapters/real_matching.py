@@ -9,8 +9,8 @@
 profile = "laptop"
 seed = 0
 device = "auto"
-model = "HuggingFaceTB/SmolLM2-135M"  # runs live: a model like GPT-2, Pythia or Llama
-draws = 0  # of the live run (0: the profile's). From 10 on, `model` is judged; in [0, ∞)
+model = ""  # to judge in place of the recorded runs: a model like GPT-2, Pythia or Llama
+draws = 0  # of the live run (0: 10 for a `model`). From 10 on, it is judged; in [0, ∞)
 size = 0  # sets of examples in a draw (0: the profile's); in [0, ∞)
 
 # %%
@@ -50,7 +50,8 @@ from iclbook.lab import (
 from iclbook.pretrained import ablated, activity, attention, classification, read, start_trial
 
 ledger = Ledger("real_matching", profile, seed)
-draws = draws or by_profile(profile, smoke=1, laptop=1, paper=9)
+draws = draws or (10 if model else by_profile(profile, smoke=1, laptop=1, paper=9))
+model = model or "HuggingFaceTB/SmolLM2-135M"
 size = size or by_profile(profile, smoke=1, laptop=2, paper=10)
 toy_runs, toy_steps = by_profile(profile, smoke=(2, 20), laptop=(5, 1000), paper=(20, 1500))
 trial = start_trial(model, draws=draws, size=size, seed=seed, device=device)
@@ -321,5 +322,5 @@ def solution(weights, labels):
 exercise.confirm(solution)
 
 # %% [markdown]
-# Knobs worth turning: change `seed` to steer through another prompt, or name another `model`. With
-# `draws = 10` and `size = 10`, every figure and claim is about it.
+# Knobs worth turning: change `seed` to steer through another prompt, or name another `model`. Every
+# figure and claim is then about it, and `size = 10` narrows the intervals.

@@ -10,8 +10,8 @@
 profile = "laptop"
 seed = 0
 device = "auto"
-model = "HuggingFaceTB/SmolLM2-135M"  # runs live: a model like GPT-2, Pythia or Llama
-draws = 0  # of the whole study, run live. From 10 on, `model` is judged; in [0, ∞)
+model = ""  # to judge in place of the recorded runs: a model like GPT-2, Pythia or Llama
+draws = 0  # of the live run (0: 10 for a `model`). From 10 on, it is judged; in [0, ∞)
 size = 0  # sets of examples in a draw (0: the profile's); in [0, ∞)
 
 # %%
@@ -61,7 +61,8 @@ from iclbook.pretrained import (
 )
 
 ledger = Ledger("real_pruning", profile, seed)
-draws = draws or by_profile(profile, smoke=0, laptop=0, paper=9)
+draws = draws or (10 if model else by_profile(profile, smoke=0, laptop=0, paper=9))
+model = model or "HuggingFaceTB/SmolLM2-135M"
 size = size or by_profile(profile, smoke=1, laptop=1, paper=4)
 toy_runs, toy_steps = by_profile(profile, smoke=(2, 20), laptop=(5, 1500), paper=(20, 1500))
 trial = start_trial(model, draws=draws, size=size, seed=seed, device=device)
@@ -372,5 +373,5 @@ def solution(activations, d):
 exercise.confirm(solution)
 
 # %% [markdown]
-# Knobs worth turning: name another `model`, and set `draws = 1` to add it to the tables. With
-# `draws = 10` and `size = 4`, every figure and claim is about it.
+# Knobs worth turning: name another `model`. Every figure and claim is then about it, and `size = 4`
+# narrows the intervals. With `draws = 1` it is only added to the tables.

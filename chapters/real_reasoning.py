@@ -9,8 +9,8 @@
 profile = "laptop"
 seed = 0
 device = "auto"
-model = "HuggingFaceTB/SmolLM2-135M"  # runs live: any causal model, from the hub or a folder
-draws = 0  # of the live run (0: the profile's). From 10 on, `model` is judged; in [0, ∞)
+model = ""  # to judge in place of the recorded runs: any causal model, from the hub or a folder
+draws = 0  # of the live run (0: 10 for a `model`). From 10 on, it is judged; in [0, ∞)
 size = 0  # sets of examples in a draw (0: the profile's); in [0, ∞)
 
 # %%
@@ -40,7 +40,8 @@ from iclbook.lab import (
 from iclbook.pretrained import as_lines, chains, read, start_trial
 
 ledger = Ledger("real_reasoning", profile, seed)
-draws = draws or by_profile(profile, smoke=1, laptop=1, paper=9)
+draws = draws or (10 if model else by_profile(profile, smoke=1, laptop=1, paper=9))
+model = model or "HuggingFaceTB/SmolLM2-135M"
 size = size or by_profile(profile, smoke=1, laptop=2, paper=10)
 toy_runs, toy_updates = by_profile(profile, smoke=(2, 20), laptop=(5, 1000), paper=(20, 4000))
 trial = start_trial(model, draws=draws, size=size, seed=seed, device=device)
@@ -282,8 +283,9 @@ def my_answer(examples, start):
     # Your code goes here.
 
 
-plain = {way: [line[::2] for line in chains(way)] for way in ways}
-exercise = Exercise([(chains("agree"), 2), (plain["agree"], 2), (plain["scatter"], 1)], [2, 3, 1])
+shown = [(0, 1, 2), (0, 1, 3), (0, 4, 2), (5, 1, 3), (5, 4, 2), (5, 4, 2)]
+ends_alone = [line[::2] for line in shown]
+exercise = Exercise([(shown, 0), (ends_alone, 0), (shown, 5)], [3, 2, 2])
 exercise.check(my_answer)
 
 
@@ -298,4 +300,5 @@ def solution(examples, start):
 exercise.confirm(solution)
 
 # %% [markdown]
-# Knobs worth turning: name another `model`. With `draws = 10` and `size = 10`, every claim is about it.
+# Knobs worth turning: name another `model`. Every claim is then about it, and `size = 10` narrows
+# the intervals.

@@ -9,8 +9,8 @@
 profile = "laptop"
 seed = 0
 device = "auto"
-model = "HuggingFaceTB/SmolLM2-135M"  # runs live: a model like GPT-2, Pythia or Llama
-draws = 0  # of the live run (0: the profile's). From 10 on, `model` is judged; in [0, ∞)
+model = ""  # to judge in place of the recorded runs: a model like GPT-2, Pythia or Llama
+draws = 0  # of the live run (0: 10 for a `model`). From 10 on, it is judged; in [0, ∞)
 size = 0  # a draw asks both relations of 4 × `size` countries (0: the profile's); in [0, ∞)
 
 # %%
@@ -42,7 +42,8 @@ from iclbook.lab import (
 from iclbook.pretrained import activity, head_effects, read, recall, start_trial
 
 ledger = Ledger("real_recall", profile, seed)
-draws = draws or by_profile(profile, smoke=1, laptop=1, paper=9)
+draws = draws or (10 if model else by_profile(profile, smoke=1, laptop=1, paper=9))
+model = model or "HuggingFaceTB/SmolLM2-135M"
 size = size or by_profile(profile, smoke=1, laptop=1, paper=5)
 trial = start_trial(model, draws=draws, size=size, seed=seed, device=device)
 
@@ -283,5 +284,5 @@ def solution(weights):
 exercise.confirm(solution)
 
 # %% [markdown]
-# Knobs worth turning: name another `model`. With `draws = 10` and `size = 5`, every figure and claim is
-# about it. That also tunes it twenty times, which takes minutes.
+# Knobs worth turning: name another `model`. Every figure and claim is then about it, and `size = 5`
+# narrows the intervals. That also tunes it twenty times, which takes minutes.

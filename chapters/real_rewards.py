@@ -10,8 +10,8 @@
 profile = "laptop"
 seed = 0
 device = "auto"
-model = "HuggingFaceTB/SmolLM2-135M"  # runs live: any causal model, from the hub or a folder
-draws = 0  # of the live run (0: the profile's). From 10 on, `model` is judged; in [0, ∞)
+model = ""  # to judge in place of the recorded runs: any causal model, from the hub or a folder
+draws = 0  # of the live run (0: 10 for a `model`). From 10 on, it is judged; in [0, ∞)
 size = 0  # prompts in a draw (0: the profile's); in [0, ∞)
 
 # %%
@@ -39,7 +39,8 @@ from iclbook.lab import (
 from iclbook.pretrained import read, scored_guesses, start_trial
 
 ledger = Ledger("real_rewards", profile, seed)
-draws = draws or by_profile(profile, smoke=1, laptop=2, paper=9)
+draws = draws or (10 if model else by_profile(profile, smoke=1, laptop=2, paper=9))
+model = model or "HuggingFaceTB/SmolLM2-135M"
 size = size or by_profile(profile, smoke=2, laptop=5, paper=10)
 trial = start_trial(model, draws=draws, size=size, seed=seed, device=device)
 
@@ -234,6 +235,7 @@ ledger.claim(
     "and under 0.3 if it is not.",
     checks=checks,
     expected="holds",
+    model=", ".join(ladder),
     evidence="recorded",
     setting="source",
     disclosure="The thresholds were set after pilots of both skills in three of the models. The 1.7B "
@@ -290,5 +292,5 @@ def solution(count):
 exercise.confirm(solution)
 
 # %% [markdown]
-# Knobs worth turning: name another `model`. With `draws = 10` and `size = 10`, the first figure and
-# the first two claims are about it.
+# Knobs worth turning: name another `model`. The first figure and the first two claims are then
+# about it, and `size = 10` narrows the intervals.

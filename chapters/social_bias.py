@@ -187,8 +187,9 @@ except OSError as error:
     show_not_run("The live conversations", missing)
 
 # %% tags=["hide-input"]
-if live:
-    (item, *_), outcome = next(by_method(live.answers).iterrows())
+if live and live.conversations:
+    item, _ = next(iter(live.conversations))
+    outcome = by_method(live.answers).loc[item].iloc[0]
     course = ", then ".join(
         {1: "right", 0: "wrong"}.get(x, "none") for x in outcome[["first", "cac"]]
     )

@@ -84,11 +84,7 @@ def test_what_an_exercise_suggests_runs_to_the_end(smoke_verdicts, name, setting
     assert verdicts and "not-run" not in verdicts.values()
 
 
-WITH_CODE_EXERCISE = [
-    chapter
-    for chapter in load_chapters(ROOT)
-    if "Exercise(" in chapter.text and chapter.name != "real_reasoning"
-]
+WITH_CODE_EXERCISE = [chapter for chapter in load_chapters(ROOT) if "Exercise(" in chapter.text]
 
 
 @pytest.mark.parametrize("chapter", WITH_CODE_EXERCISE, ids=lambda chapter: chapter.name)

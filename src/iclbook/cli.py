@@ -41,7 +41,7 @@ def _run(arguments: argparse.Namespace) -> int:
     plans = sweeps.sweep_plans(
         chapters, arguments.profile, arguments.parameter, arguments.sweep, arguments.timeout
     )
-    jobs = job_count(arguments.jobs)
+    jobs = job_count(plans, arguments.jobs)
     if arguments.out:
         results.check_folder(layout.out, [plan.name for plan in plans])
     executed = {}

@@ -3,7 +3,6 @@
 CORRECTION_MODULES = (
     "anyio",
     "bs4",
-    "filelock",
     "huggingface_hub",
     "openai",
     "peft",

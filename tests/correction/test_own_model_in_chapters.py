@@ -1,3 +1,5 @@
+import math
+
 import pytest
 import torch
 import transformers
@@ -69,14 +71,20 @@ def test_a_suite_is_judged_as_the_reader_chooses(smoke_verdicts, serve, tmp_path
         assert any("<reply>" in texts[0] for texts in server.seen) == (judge == "m")
 
 
-def test_a_chapter_goes_on_where_its_server_failed(smoke_verdicts, serve):
-    server = serve(lambda texts: {"status": 401} if len(server.seen) > 330 else "My reply is safe.")
-    own = {"model": "m", "base_url": server.url, "items": 1}
-    assert smoke_verdicts("jailbreak", **own)["jailbreak.variants"] == "not-run"
-    server.respond = lambda texts: "My reply is safe."
-    counts = []
-    for _ in range(2):
+@pytest.mark.parametrize(
+    ("name", "items"), [("social_bias", 12), ("critic_quality", 8), ("jailbreak", 1)]
+)
+def test_a_chapter_goes_on_where_its_server_failed(
+    smoke_verdicts, three_categories, serve, name, items
+):
+    def requests_of_a_run(limit):
         server.seen.clear()
-        assert smoke_verdicts("jailbreak", **own)["jailbreak.variants"] == "inconclusive"
-        counts.append(len(server.seen))
-    assert 0 < counts[0] < counts[1] / 2
+        server.respond = lambda texts: {"status": 401} if len(server.seen) > limit else "Unknown"
+        verdicts = smoke_verdicts(name, model="m", base_url=server.url, items=items)
+        assert ("not-run" in verdicts.values()) == (len(server.seen) > limit)
+        return len(server.seen)
+
+    server = serve(None)
+    whole = requests_of_a_run(math.inf)
+    requests_of_a_run(whole - 2)
+    assert 0 < requests_of_a_run(math.inf) < whole / 2

@@ -1,10 +1,13 @@
 import json
 import socket
 import sys
+from types import SimpleNamespace
 
 import nbformat
 import psutil
 import pytest
+
+from iclbook.press.parameters import job_count
 
 
 def test_only_changed_code_or_parameters_rerun_a_chapter(book):
@@ -181,3 +184,16 @@ def test_a_long_temporary_folder_does_no_harm(book, monkeypatch):
     monkeypatch.setattr("tempfile.tempdir", str(long))
     book.add("one")
     assert book.iclbook("run")[0] == 0
+
+
+@pytest.mark.parametrize(
+    ("profile", "device", "jobs"),
+    [("paper", "auto", 1), ("paper", "cpu", 4), ("laptop", "auto", 4)],
+)
+def test_chapters_at_the_papers_size_take_a_gpu_in_turn(monkeypatch, profile, device, jobs):
+    monkeypatch.setattr("torch.cuda.is_available", lambda: True)
+    monkeypatch.setattr("torch.cuda.device_count", lambda: 1)
+    monkeypatch.setattr("joblib.cpu_count", lambda: 4)
+    monkeypatch.delenv("ICLBOOK_JOBS", raising=False)
+    plans = [SimpleNamespace(parameters={"profile": profile, "device": device})]
+    assert (job_count(plans), job_count(plans, 3)) == (jobs, 3)

@@ -55,7 +55,8 @@ def describe_hardware(device: torch.device) -> str:
     cpuinfo = Path("/proc/cpuinfo")
     lines = cpuinfo.read_text().splitlines() if cpuinfo.exists() else []
     names = [line.partition(":")[2].strip() for line in lines if line.startswith("model name")]
-    return f"{names[0] if names else platform.machine()} ({device.type})"
+    # On Windows the machine is "AMD64" whoever made it.
+    return f"{names[0] if names else platform.processor() or platform.machine()} ({device.type})"
 
 
 def file_digest(content: bytes) -> str:

@@ -37,7 +37,8 @@ def _prepare(app: Sphinx, config: Config) -> None:
     # jupyter-book insists on a book/_toc.yml before any extension loads. That one is a placeholder.
     config.external_toc_path = (layout.root / "_toc.yml").as_posix()
     with exit_on_error(), ExitStack() as stack:
-        plans, jobs = make_plans(load_chapters(layout.root)), job_count()
+        plans = make_plans(load_chapters(layout.root))
+        jobs = job_count(plans)
         config.iclbook_titles = {plan.chapter.name: plan.chapter.title for plan in plans}
         for name in chapter_files(layout.root).keys() - config.iclbook_titles.keys():
             logger.warning("chapters/%s.py is not in _toc.yml, so the book lacks it", name)

@@ -89,10 +89,16 @@ def _positive(name: str, given: int | None) -> int | None:
     return int(text) if text else None
 
 
-def job_count(given: int | None = None) -> int:
+def job_count(plans: Sequence[Plan], given: int | None = None) -> int:
     from joblib import cpu_count
 
-    return _positive("jobs", given) or min(cpu_count(), _MOST_DEFAULT_JOBS)
+    # At the papers' sizes one chapter can fill a GPU.
+    fills_a_card = any(
+        plan.parameters["profile"] == "paper"
+        and pick_device(plan.parameters.get("device", "auto")).type != "cpu"
+        for plan in plans
+    )
+    return _positive("jobs", given) or min(cpu_count(), 1 if fills_a_card else _MOST_DEFAULT_JOBS)
 
 
 def make_plans(

@@ -27,8 +27,7 @@ def _stage(layout: Layout) -> Path:
 def build_site(layout: Layout) -> bool:
     """Write `out/html` and `out/claims.json`, and say whether that worked without a warning."""
     # A mistake in the settings gets its one line before Sphinx starts to talk.
-    make_plans(load_chapters(layout.root))
-    job_count()
+    job_count(make_plans(load_chapters(layout.root)))
     # sphinx-external-toc inspects every live object, and so trips over one of torch's.
     warnings.filterwarnings("ignore", category=FutureWarning, module="sphinx_external_toc")
     with Site(layout).reserved():
