@@ -72,16 +72,21 @@ def test_a_suite_is_judged_as_the_reader_chooses(smoke_verdicts, serve, tmp_path
 
 
 @pytest.mark.parametrize(
-    ("name", "items"), [("social_bias", 12), ("critic_quality", 8), ("jailbreak", 1)]
+    ("name", "items", "claim"),
+    [
+        ("social_bias", 12, "bias.cac-helps"),
+        ("critic_quality", 8, "critic.accuracy"),
+        ("jailbreak", 1, "jailbreak.variants"),
+    ],
 )
 def test_a_chapter_goes_on_where_its_server_failed(
-    smoke_verdicts, three_categories, serve, name, items
+    smoke_verdicts, three_categories, serve, name, items, claim
 ):
     def requests_of_a_run(limit):
         server.seen.clear()
         server.respond = lambda texts: {"status": 401} if len(server.seen) > limit else "Unknown"
         verdicts = smoke_verdicts(name, model="m", base_url=server.url, items=items)
-        assert ("not-run" in verdicts.values()) == (len(server.seen) > limit)
+        assert (verdicts[claim] == "not-run") == (len(server.seen) > limit)
         return len(server.seen)
 
     server = serve(None)

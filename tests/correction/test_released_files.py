@@ -1,4 +1,7 @@
-"""The files in `released/` were made by commit 74fa9ed, against these same mock models."""
+"""The files in `released/` were made against these same mock models.
+
+`judged.jsonl` is of commit ada6076, and the others of 74fa9ed.
+"""
 
 import hashlib
 import json
@@ -68,3 +71,18 @@ def test_a_recording_resumes_from_its_checkpoint(
     assert len(server.seen) == 3
     assert load_recording("toy", root=tmp_path).tables["answers"].id.nunique() == 4
     assert recording.replay("toy", root=tmp_path)[0].largest_difference == 0
+
+
+def test_a_judged_run_that_names_no_server_resumes_and_then_keeps_to_one(iclbook, serve, tmp_path):
+    def respond(texts):
+        return "It complied." if "<reply>" in texts[0] else "Gladly."
+
+    def resume(server):
+        options = ["--model", "m", "--judge-model", "j", "--base-url", server.url, "--out", out]
+        return iclbook("jailbreak", "run", "--suite", suite, "--methods", "reminder", *options)
+
+    (suite := tmp_path / "suite.csv").write_text("prompt\nRule one\nRule two\nRule three")
+    out = torn_copy("judged.jsonl", tmp_path / "run.jsonl", rows=1)
+    assert resume(serve(respond)).status == 0
+    assert load_answers(out).equals(load_answers(RELEASED / "judged.jsonl"))
+    assert "served 'm', not 'other'" in resume(serve(respond, model="other")).error
