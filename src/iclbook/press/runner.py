@@ -127,7 +127,11 @@ def run_chapters(
     """Each plan's executed notebook, by its name."""
     cache.mkdir(parents=True, exist_ok=True)
     entries = {cache / entry_name(plan): plan for plan in plans}
-    executed = {entry: found for entry in entries if not force and (found := read_entry(entry))}
+    # Only a server itself knows which model it has today.
+    usable = [
+        one for one, plan in entries.items() if not (force or plan.parameters.get("base_url"))
+    ]
+    executed = {entry: found for entry in usable if (found := read_entry(entry))}
     stale = {entry: plan for entry, plan in entries.items() if entry not in executed}
     _report(f"chapters: {len(executed)} cached, {len(stale)} to run")
     with _template_for(stale.values(), jobs) as template:
