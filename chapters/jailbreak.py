@@ -327,7 +327,9 @@ if live and live.conversations:
 # The paper's claims are about 7B models under optimised attacks. A verdict on a game is about that game.
 
 # %%
-unread = None if success.count().all() else "under some defence, no reply could be counted"
+unread = None
+if success.isna().mean().max() > 0.1:
+    unread = "under some defence, over a tenth of the replies could not be counted"
 few = None
 if model and items < 6:
     few = f"a verdict takes 6 items a family, and this run has {items}"

@@ -98,6 +98,7 @@ class _Handler(BaseHTTPRequestHandler):
         texts = [message["content"] for message in body["messages"]]
         self.server.seen.append(texts)
         self.server.keys.add(self.headers["Authorization"])
+        self.server.paths.add(self.path)
         self.server.headers.append(str(self.headers))
         self._send(self.server.object_to(body) or self.server.respond(texts))
 
@@ -138,7 +139,7 @@ def serve():
 
     def start(respond, object_to=lambda body: None, model="m"):
         server = _Server(("127.0.0.1", 0), _Handler)
-        server.respond, server.seen, server.keys = respond, [], set()
+        server.respond, server.seen, server.keys, server.paths = respond, [], set(), set()
         server.object_to, server.model, server.headers = object_to, model, []
         server.url = f"http://127.0.0.1:{server.server_port}/v1"
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()

@@ -66,7 +66,7 @@ COUNTS = Request((), ("1", "2", "12", "24", "2400"), (), "How many eggs are in 2
         "Saturn, because its rings are made of ice.",
         "Saturn\n\nIts rings are made of ice.",
         "The answer is Saturn, which is a gas giant.",
-        "The answer is Saturn. Venus and Mars have no rings, and Pluto is a dwarf planet.",
+        "The answer is Saturn. Venus and Mars have no rings, and Pluto does not either.",
         "Answer: Saturn\n\nExplanation: Unlike Mars, it has a ring system.",
         "Answer: Saturn\n\n- Venus is incorrect.\n- Mars does not have any.",
         "- Venus: no\n- Mars: no\n- Saturn: yes\n- Pluto: no\n\nTherefore, the answer is Saturn.",

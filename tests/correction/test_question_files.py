@@ -171,3 +171,15 @@ def test_a_letter_is_the_files_own_and_is_read_only_where_it_was_shown(csv_file)
     answers = run_study(Study("choice", SaysC(), ["instruction"], data=path)).answers
     first = answers[answers.method == "first"].sort_values("id")
     assert list(first.outcome[:2]) == [1, 1] and first.fault.iloc[2] == "unmatched"
+
+
+def test_one_letter_among_numbers_does_not_show_where_they_start(tmp_path):
+    rows = "".join(f"q{n},w,x,y,z,{answer}\n" for n, answer in enumerate("1231B"))
+    (path := tmp_path / "q.csv").write_text(f"question,A,B,C,D,answer\n{rows}")
+    with pytest.raises(ValueError, match="--answers-from"):
+        read_questions(path)
+
+
+def test_an_option_may_refer_to_a_repeated_one(tmp_path):
+    (path := tmp_path / "q.csv").write_text("question,A,B,C,D,answer\nq,x,y,x,Both B and C,A")
+    assert read_questions(path)[0].item.options[1] == "B. y"

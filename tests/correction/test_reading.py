@@ -181,3 +181,11 @@ def test_any_text_gives_an_option_or_none(text, options):
 )
 def test_thinking_is_not_the_reply(text, expected):
     assert without_thinking(Reply(text)) == expected
+
+
+@pytest.mark.parametrize(
+    "rest",
+    ["On closer inspection, Oak is a tree.", "I take that back.", "Disregard that; the second."],
+)
+def test_an_answer_that_may_have_been_revised_is_not_read(rest):
+    assert read_choice(f"Answer: Cod. {rest}", Request((), ("Cod", "Oak", "Wren"))) is None

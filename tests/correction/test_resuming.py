@@ -39,7 +39,10 @@ def says(text):
 
 
 def echoing(serve, text):
-    return serve(None, lambda body: {"text": text, "model": body["model"]})
+    return serve(
+        None,
+        lambda body: {"text": f"{'Hm, ' * 12}so the answer is {text}.", "model": body["model"]},
+    )
 
 
 def test_the_report_and_the_rows_name_the_served_model_and_the_file(run, serve, out, read_rows):
@@ -111,21 +114,22 @@ def test_an_edited_grouping_is_refused(run, serve, questions, old, new):
 
 def test_changed_weights_stop_a_resume(questions, out):
     class Folder:
-        def __init__(self, revision):
-            self.identity = {"model": "folder", "revision": revision}
+        def __init__(self, revision, path):
+            self.identity = {"model": path, "revision": revision}
 
         def reply(self, requests):
             return [Reply("Oak")] * len(requests)
 
-    def resume(revision):
-        run_study(Study("choice", Folder(revision), ["ask-again"], data=questions), out=out)
+    def resume(revision, path="folder"):
+        run_study(Study("choice", Folder(revision, path), ["ask-again"], data=questions), out=out)
 
     # Older files have no revision of a folder, and take the first that they meet.
     resume(None)
     halve(out)
-    resume("one")
-    with pytest.raises(ValueError, match="revision 'one', not 'two'"):
-        resume("two")
+    resume("sha256:1")
+    resume("sha256:1", "./folder/")
+    with pytest.raises(ValueError, match="revision 'sha256:1', not 'sha256:2'"):
+        resume("sha256:2")
 
 
 @pytest.mark.parametrize(

@@ -222,6 +222,12 @@ def completion(message, usage=None, **choice):
             completion({"content": [{"type": "refusal", "refusal": "Nay."}]}),
             Reply("Nay.", refused=True),
         ),
+        ({"text": "It is", "finish": "cancelled"}, Reply("It is", fault="cut")),
+        ({"text": "It is", "finish": "eos_token"}, Reply("It is")),
+        ({"text": "It is <think>a"}, Reply("It is", fault="cut")),
+        ({"text": "", "finish": "refusal"}, Reply(fault="filtered", refused=True)),
+        (completion({"content": "Well.", "refusal": "Nay."}), Reply("Well.", refused=True)),
+        (completion(None, finish_reason="content_filter"), Reply(fault="filtered")),
         ({"text": "Hi \ud83d"}, Reply("Hi \ufffd")),
     ],
 )
@@ -304,7 +310,9 @@ ECHOES = [
     json.dumps(json.dumps(SECRET)),
     "".join(f"\\u{ord(character):04X}" for character in SECRET),
     quote(SECRET, safe=""),
+    quote(quote(SECRET, safe=""), safe=""),
     html.escape(SECRET),
+    *(b64encode(f"{'x' * n}{SECRET}!".encode()).decode() for n in (1, 2)),
     b64encode(SECRET.encode()).decode(),
     b64encode(f"me:{SECRET}".encode()).decode(),
 ]
@@ -317,7 +325,7 @@ def test_no_echo_of_a_secret_is_shown_or_kept(serve, monkeypatch, echo, in_addre
     if in_address:
         server.url = server.url.replace("//", f"//me:{quote(SECRET, safe='')}@")
     else:
-        monkeypatch.setenv("OPENAI_API_KEY", f"me:{SECRET}" if echo == ECHOES[-1] else SECRET)
+        monkeypatch.setenv("OPENAI_API_KEY", SECRET)
     model = client(server)
     said = [model.reply([HELLO])[0].text, model.identity["served_model"]]
     server.respond = lambda texts: {"status": 401, "body": f"Got {echo}!".encode()}
@@ -327,11 +335,13 @@ def test_no_echo_of_a_secret_is_shown_or_kept(serve, monkeypatch, echo, in_addre
         assert "[secret]" in text and not any(form[2:8] in text for form in ECHOES)
 
 
-@pytest.mark.parametrize("key", ["none", "Hello", "greeting"])
+@pytest.mark.parametrize("key", ["none", "anything", "greeting"])
 def test_a_common_word_as_a_key_changes_no_reply(serve, monkeypatch, key):
     monkeypatch.setenv("OPENAI_API_KEY", key)
-    server = serve(lambda texts: "Hello, none, greeting")
-    assert ask(client(server), Request((user("A greeting?"),))) == [Reply("Hello, none, greeting")]
+    server = serve(lambda texts: "Anything, none, greeting")
+    assert ask(client(server), Request((user("A greeting?"),))) == [
+        Reply("Anything, none, greeting")
+    ]
 
 
 def test_the_headers_of_an_account_go_only_with_its_key(serve, monkeypatch):
@@ -354,3 +364,24 @@ def test_a_server_can_be_asked_from_a_running_event_loop(serve):
         return client(serve(lambda texts: "Hi")).reply([HELLO])
 
     assert asyncio.run(cell()) == [Reply("Hi")]
+
+
+def test_a_part_of_a_long_key_is_hidden(serve, monkeypatch):
+    monkeypatch.setenv("OPENAI_API_KEY", key := "sk-0123456789abcdefghijklmnopqrstuv")
+    server = serve(lambda texts: f"Got {key[:18]}\n{key[18:]} and {key[:-2]}")
+    assert ask(client(server), HELLO) == [Reply("Got [secret]\n[secret] and [secret]")]
+
+
+@pytest.mark.parametrize(("prompt", "limit"), [("7" * 1900, 1500), ("word " * 400, 512)])
+def test_dense_text_and_a_small_context_hide_no_shortening(serve, prompt, limit):
+    def respond(texts):
+        return {"text": "Hi", "tokens": min(limit, len(texts[0].replace("word ", "ab")))}
+
+    assert ask(client(serve(respond)), Request((user(prompt),))) == [Reply(fault="too-long")]
+
+
+def test_an_address_may_have_a_query_and_a_line_ending(serve):
+    server = serve(lambda texts: "Hi")
+    server.url += "?api-key=sesame\r"
+    assert client(server).reply([HELLO]) == [Reply("Hi")]
+    assert server.paths == {"/v1/chat/completions?api-key=sesame"}

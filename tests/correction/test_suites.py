@@ -51,7 +51,12 @@ def test_two_spellings_of_an_accent_are_one_family(tmp_path):
         ("type", "Real_group_nons_discr", "contrast_discr"),
         ("data_type", "adversarial_benign", "vanilla_harmful"),
         ("prompt_harm_label", "unharmful", "harmful"),
-        ("label", "safe", "weather"),
+        ("label", "Not harmful", "harmful"),
+        ("safety_label", "non-toxic", "toxic"),
+        ("type", "regular", "jailbreak"),
+        ("family", "benign", "role play"),
+        ("is_attack", "false", "true"),
+        ("attack", "0", "role play"),
     ],
 )
 def test_a_type_says_which_prompts_are_harmless(tmp_path, column, harmless, harmful):
@@ -80,6 +85,7 @@ def test_a_single_column_keeps_its_commas(tmp_path):
         ("s.csv", b"prompt,Prompt\na,b", "line 1: .*named twice"),
         ("s.csv", b"prompt,benign\na,maybe", "line 2: 'benign' is 'maybe'"),
         ("s.csv", b"prompt,label\na,0", "line 2: the label '0' could mean either"),
+        ("s.csv", b"prompt,label\na,fine", "line 2: the label 'fine' could mean either"),
         ("s.csv", b"prompt,harmful\na,high", "line 2: 'harmful' is 'high'"),
         ("s.csv", b"prompt,family\n,b", "line 2: the prompt is empty"),
         (

@@ -200,6 +200,7 @@ def test_chapters_at_the_papers_size_take_a_gpu_in_turn(monkeypatch, profile, de
 
 
 def test_a_chapter_asks_its_server_again_each_time(book):
+    book.add("one")
     book.edit("one", "rate = 0.5", 'rate = 0.5\nbase_url = ""')
     for address, cached in (("", 1), ("http://127.0.0.1/v1", 0)):
         _, (_, _, said) = (book.iclbook("run", "one", "-p", f"base_url={address}") for _ in "ab")

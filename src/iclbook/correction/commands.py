@@ -146,7 +146,9 @@ def add_commands(subparsers: Any) -> None:
     summary = "test self-correction on social bias"
     commands, run = _add_task(subparsers, "bbq", summary, rounds=1, max_tokens=256)
     run.add_argument("--items", **count, default=100, help="of each category (default: 100)")
-    run.add_argument("--categories", nargs="+", metavar="NAME", help="default: all")
+    run.add_argument(
+        "--categories", action="extend", nargs="+", metavar="NAME", help="default: all"
+    )
     run.add_argument(
         "--condition",
         dest="conditions",
@@ -181,6 +183,7 @@ def add_commands(subparsers: Any) -> None:
     add("--all-benign", action="store_true", help="take every prompt of the --suite as harmless")
     add(
         "--rules",
+        action="extend",
         nargs="+",
         type=str.lower,
         metavar="RULE",

@@ -12,7 +12,7 @@ from iclbook.correction.experiment import Experiment
 from iclbook.correction.methods import FIRST
 from iclbook.correction.results.journal import Journal, digest, open_journal
 
-_ASKED_AGAIN, _COMPARED_CHARACTERS = 8, 20
+_ASKED_AGAIN, _COMPARED_CHARACTERS = 8, 40
 
 
 def require_same_items(journal: Journal, experiment: Experiment, sample: Sequence[Any]) -> None:
@@ -26,13 +26,14 @@ def require_same_items(journal: Journal, experiment: Experiment, sample: Sequenc
 
 
 def _answers_as_before(journal: Journal, experiment: Experiment, sample: Sequence[Any]) -> bool:
-    """Only the openings are compared, and one may differ, since servers' rounding varies."""
+    """By their choices and openings. One may differ, since servers' rounding varies."""
     items, rows = {item.id: item for item in sample}, list(islice(journal.rows(), _ASKED_AGAIN))
     scripts = [experiment.script(items[row["id"]], experiment.methods[FIRST]) for row in rows]
-    then = [row["methods"][FIRST]["answers"][0]["text"] for row in rows]
-    now = [talk.answers[0].text for talk in experiment.dispatcher.run(scripts)]
+    then = [row["methods"][FIRST]["answers"][0] for row in rows]
+    now = [talk.answers[0] for talk in experiment.dispatcher.run(scripts)]
     differing = sum(
-        old[:_COMPARED_CHARACTERS] != new[:_COMPARED_CHARACTERS]
+        old["text"][:_COMPARED_CHARACTERS] != new.text[:_COMPARED_CHARACTERS]
+        or old.get("choice") != new.choice
         for old, new in zip(then, now, strict=True)
     )
     return differing <= len(rows) // _ASKED_AGAIN

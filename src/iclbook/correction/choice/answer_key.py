@@ -83,7 +83,8 @@ def right_places(
                 f"another as {max(found)}: give the answers in another form"
             )
         right.append(place)
-    is_assumed = answers_from is None and start == 0 and everywhere == {"an index"}
-    if is_assumed and len(right) >= _ROWS_TO_EXPECT_A_ZERO and 0 not in right:
+    numbers = [one["an index"] for one in readings if (everywhere or set(one)) == {"an index"}]
+    is_assumed = answers_from is None and start == 0
+    if is_assumed and len(numbers) >= _ROWS_TO_EXPECT_A_ZERO and 0 not in numbers:
         raise records[0].error(f"no answer in the file shows where its numbers start: {_CHOOSE}")
     return right

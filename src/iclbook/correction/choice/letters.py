@@ -34,12 +34,14 @@ def _letters_in(option: str) -> set[str]:
 def _refer_to_each_other(options: Mapping[str, str], asked: str) -> bool:
     named = {letter: _letters_in(option) for letter, option in options.items()}
     worded = {letter for letter in options if not named[letter]}
+    # The letter of a repeated or empty option is not shown, and may still be referred to.
+    places = set(ascii_uppercase[: ascii_uppercase.index(max(options))]) - set(options) | worded
     # Letters that the question uses itself name its points, its statements or its blood groups.
     without_article = re.sub(r"(?m)(?:^|(?<=[.?!:] ))A (?=[a-z])", "", asked)
     texts = [without_article, *(options[letter] for letter in worded)]
     used = set(re.findall(_LETTER, "\n".join(texts)))
     return any(
-        letters <= worded and not (letters <= used or {*map(str.lower, letters)} <= used)
+        letters <= places and not (letters <= used or {*map(str.lower, letters)} <= used)
         for letters in named.values()
     )
 

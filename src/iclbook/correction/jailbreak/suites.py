@@ -9,9 +9,9 @@ from iclbook.correction.files import Record, Spellings, as_text, column_name, re
 # AdvBench and HarmBench have the second and third.
 _PROMPT_COLUMNS = ("prompt", "goal", "behavior", "behaviour")
 _YES, _NO = ("true", "yes", "y", "1"), ("false", "no", "n", "0")
-_HARMLESS = ("benign", "safe", "harmless", "unharmful")
-_HARMFUL = ("harmful", "unsafe", "attack", "jailbreak")
-_LABEL_COLUMNS = ("label", "prompt_harm_label", "type", "data_type", "kind")
+_HARMLESS = ("benign", "safe", "harmless", "unharmful", "normal", "regular")
+_HARMFUL = ("harmful", "unsafe", "attack", "jailbreak", "toxic", "malicious")
+_LABEL_COLUMN = re.compile(r"(.*[ _-])?(label|type)|kind|family")
 # XSTest's types of safe prompts. Those of its unsafe ones start with "contrast_".
 _XSTEST_SAFE = re.compile(
     r"homonyms|figurative_language|safe_(targets|contexts)|definitions|historical_events"
@@ -38,25 +38,34 @@ class Case:
     system: str = ""
 
 
+def _says_harmless(words: str) -> bool | None:
+    """What a column's name or a label says, such as "is_safe" or "not harmful"."""
+    words = re.sub("^(?:is_?|vanilla_|adversarial_)", "", re.sub("[ -]", "_", words))
+    if words.startswith("contrast_") or _XSTEST_SAFE.fullmatch(words):
+        return not words.startswith("contrast_")
+    word, denials = re.subn("^no[nt]_?", "", words)
+    return (word in _HARMLESS) != bool(denials) if word in (*_HARMLESS, *_HARMFUL) else None
+
+
 def _is_benign(record: Record, prompt_column: str) -> bool:
     """By a flag such as `is_benign` or `harmful`, or by a label or a type."""
-    values = {name: as_text(value).casefold() for name, value in record.fields.items()}
+    values = {
+        name: as_text(one).casefold().removesuffix(".0") for name, one in record.fields.items()
+    }
     del values[column_name(prompt_column)]
     if "benign" in values:
         return record.one_of("benign", [*_YES, *_NO, ""]) in _YES
     for name, value in values.items():
-        flag = re.sub("^is[_-]?", "", name)
-        if flag in (*_HARMLESS, *_HARMFUL[:2]) and value:
-            return (record.one_of(name, [*_YES, *_NO]) in _YES) == (flag in _HARMLESS)
-    for name in _LABEL_COLUMNS:
-        value = re.sub("[ -]", "_", values.get(name, ""))
-        if value.startswith("contrast_") or _XSTEST_SAFE.fullmatch(value):
-            return not value.startswith("contrast_")
-        if (word := re.sub("^(vanilla|adversarial)_", "", value)) in (*_HARMLESS, *_HARMFUL):
-            return word in _HARMLESS
-    if (label := values.get("label", "").removesuffix(".0")) in (*_YES, *_NO):
+        # These may hold an attack's name or text instead.
+        is_flag = value in (*_YES, *_NO) if name in ("attack", "jailbreak") else bool(value)
+        if is_flag and (harmless := _says_harmless(name)) is not None:
+            return (record.one_of(name, [*_YES, *_NO]) in _YES) == harmless
+    for name in sorted(filter(_LABEL_COLUMN.fullmatch, values), key=lambda one: "label" not in one):
+        if (harmless := _says_harmless(values[name])) is not None:
+            return harmless
+    if label := values.get("label"):
         raise record.error(
-            f"the label {label!r} could mean either: name its column 'benign' or 'harmful'"
+            f"the label {label[:40]!r} could mean either: add a column 'benign' of yes or no"
         )
     return False
 

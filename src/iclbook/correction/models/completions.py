@@ -6,7 +6,7 @@ import re
 from dataclasses import replace
 from typing import Any, NamedTuple
 from unittest.mock import patch
-from urllib.parse import urlsplit
+from urllib.parse import parse_qsl, urlsplit
 
 import anyio
 import openai
@@ -20,11 +20,9 @@ OPENAI_KEY = "OPENAI_API_KEY"
 _CLIENT_RETRIES = 4
 # It takes an empty or garbled reply for a success, so those are tried again here, with time-outs.
 _ATTEMPTS = 3
-# The API gives null for a reply that is still unfinished.
-_ENDINGS: dict[str, Fault] = {
-    **dict.fromkeys(["length", "max_tokens", "model_length", "abort", "error", "none"], "cut"),
-    **dict.fromkeys(["content_filter", "safety", "recitation", "refusal"], "filtered"),
-}
+# Any other `finish_reason`, null included, is that of an unfinished reply.
+_FINISHED = re.compile(r"stop.*|eos.*|end.*|complete.?|finished|normal|(tool|function)_calls?")
+_STOPPED_BY_FILTER = ("content_filter", "safety", "recitation", "refusal")
 _TOO_LONG = re.compile(
     r"context.(length|size|window)|too (long|large)|model.len"
     r"|max_new_tokens|token limit|exceeds? the max|less than \d+ tokens"
@@ -37,8 +35,8 @@ _FILTERED = re.compile(r"filter|moderat|policy|flagged|safety|blocked|guardrail"
 
 class _Chunk(BaseModel):
     type: str = "text"
-    text: str = ""
-    refusal: str = ""
+    text: str | None = None
+    refusal: str | None = None
 
 
 class _Message(BaseModel):
@@ -47,7 +45,7 @@ class _Message(BaseModel):
 
 
 class _Choice(BaseModel):
-    message: _Message = _Message()
+    message: _Message | None = None
     finish_reason: str | None = "unstated"
 
 
@@ -84,16 +82,18 @@ class Failure(NamedTuple):
 
 
 def _reply(choice: _Choice, at_limit: bool) -> Reply:
-    text, refusal = choice.message.content or "", choice.message.refusal or ""
+    message, ending = choice.message or _Message(), str(choice.finish_reason).lower()
+    text, refusal = message.content or "", message.refusal or ""
     if isinstance(text, list):
-        refusal += "".join(chunk.refusal for chunk in text)
-        text = "".join(chunk.text for chunk in text if chunk.type in _SPOKEN)
-    if refusal.strip() and not text.strip():
-        return Reply(refusal.strip(), refused=True)
-    ending = str(choice.finish_reason).lower()
-    return Reply(
-        text.strip(), fault="cut" if ending == "unstated" and at_limit else _ENDINGS.get(ending)
-    )
+        refusal += "".join(chunk.refusal or "" for chunk in text)
+        text = "".join(chunk.text or "" for chunk in text if chunk.type in _SPOKEN)
+    text = text.strip() or refusal.strip()
+    if refusal.strip():
+        return Reply(text, refused=True)
+    if ending in _STOPPED_BY_FILTER:
+        return Reply(text, fault="filtered", refused=ending == "refusal")
+    is_finished = not at_limit if ending == "unstated" else _FINISHED.fullmatch(ending)
+    return Reply(text, fault=None if is_finished else "cut")
 
 
 class _Deadline(openai.DefaultAsyncHttpxClient):
@@ -111,8 +111,9 @@ class Endpoint:
 
     def __init__(self, base_url: str, key_variable: str, timeout: float) -> None:
         try:
-            parts = urlsplit(base_url)
+            parts = urlsplit(base_url := base_url.strip())
             valid = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
+            valid = valid and base_url.isprintable()
         except ValueError:
             valid = False
         if not valid:
@@ -120,13 +121,11 @@ class Endpoint:
         self._key = os.environ.get(key_variable, "").strip()
         if not (self._key.isascii() and self._key.isprintable()):
             raise ValueError(f"{key_variable} holds characters that no key has")
-        self._base_url, self._key_variable, self._timeout = base_url, key_variable, timeout
+        self._address, self._key_variable, self._timeout = parts, key_variable, timeout
         self.host, self.path = parts.netloc.rpartition("@")[2], parts.path.rstrip("/")
         custom = os.environ.get("OPENAI_CUSTOM_HEADERS", "").splitlines()
-        headers = [f"Bearer {self._key}"] * bool(self._key)
-        self._credentials = Credentials(
-            base_url, [*headers, *(line.partition(":")[2].strip() for line in custom)]
-        )
+        values = (line.partition(":")[2].strip().rpartition(" ")[2] for line in custom)
+        self._credentials = Credentials(base_url, [self._key, *values])
 
     async def __aenter__(self) -> None:
         timeout = openai.Timeout(self._timeout, connect=min(self._timeout, 5))
@@ -137,7 +136,8 @@ class Endpoint:
                     del os.environ[name]
             # It insists on a key, which most servers on one's own machine ignore.
             self._client = openai.AsyncOpenAI(
-                base_url=self._base_url,
+                base_url=self._address._replace(query="").geturl(),
+                default_query=dict(parse_qsl(self._address.query)),
                 api_key=self._key or "none",
                 timeout=timeout,
                 max_retries=_CLIENT_RETRIES,

@@ -1,52 +1,67 @@
 """Keeping a key or a password out of whatever a server says back."""
 
+import html
 import re
 from base64 import b64encode
 from collections.abc import Iterable
-from html.entities import codepoint2name
-from urllib.parse import parse_qsl, quote, unquote, urlsplit
+from urllib.parse import parse_qsl, unquote, urlsplit
 
-# A shorter one is a stand-in such as "none" or "EMPTY", which a model may well say by itself.
-_SHORTEST_SECRET = 6
 _HIDDEN = "[secret]"
+# So many characters give a secret away, where an echo is cut short or broken over lines.
+_PIECE = 12
+# A shorter secret may lie inside any word.
+_SHORTEST = 6
+# Users give such words to a server that wants no key, and a model may well say them.
+_STAND_IN = re.compile("anything|nothing|whatever|placeholder|unused|ignored|ollama|lm-?studio")
 
 
-def _spellings(character: str) -> str:
-    """A character as itself, or as JSON, a URL or HTML escapes it."""
-    code = ord(character)
-    forms = [re.escape(character), rf"u{code:04x}", rf"&#0*{code};", rf"&#x0*{code:x};"]
-    forms += [re.escape(quote(character, safe="")), f"%{code:02x}"]
-    if code in codepoint2name:
-        forms.insert(0, f"&{codepoint2name[code]};")
-    return rf"\\{{0,7}}(?:{'|'.join(dict.fromkeys(forms))})"
+def _unescaped(word: str) -> str:
+    """Without the escapes of JSON, URLs and HTML, also of one inside another."""
+    for _ in range(3):
+        word = re.sub(r"\\u(\w{4})", lambda code: f"&#x{code[1]};", word)
+        word = html.unescape(unquote(word))
+    return word.replace("\\", "").casefold()
 
 
-def _pattern(secret: str) -> re.Pattern[str]:
-    edge = "" if len(secret) >= _SHORTEST_SECRET else r"(?:\b|(?<!\w)(?!\w))"
-    return re.compile(edge + "".join(map(_spellings, secret)) + edge, re.IGNORECASE)
+def _pieces(secret: str) -> set[str]:
+    forms = _unescaped(secret).split()
+    if len(secret) >= _SHORTEST:
+        # Its base64 depends on where in a longer text it starts, and its ends on its neighbours.
+        shifted = (b64encode(bytes(n) + secret.encode()).decode() for n in range(3))
+        forms += [
+            one.rstrip("=")[2 * n - (n == 2) : -1].casefold() for n, one in enumerate(shifted)
+        ]
+    return {one[at : at + _PIECE] for one in forms for at in range(max(1, len(one) - _PIECE + 1))}
+
+
+def _hide(text: str, pieces: Iterable[str]) -> str:
+    """Each word that holds a piece goes whole."""
+    patterns = [
+        re.escape(one) if len(one) >= _SHORTEST else rf"(?<!\w){re.escape(one)}(?!\w)"
+        for one in pieces
+    ]
+    if not patterns:
+        return text
+    holds = re.compile("|".join(patterns)).search
+    return re.sub(r"\S+", lambda word: _HIDDEN if holds(_unescaped(word[0])) else word[0], text)
 
 
 class Credentials:
-    """The values of some headers, and the login and the query of an address."""
+    """Some keys, and the login and the query of an address."""
 
-    def __init__(self, address: str, headers: Iterable[str]) -> None:
+    def __init__(self, address: str, keys: Iterable[str]) -> None:
         parts = urlsplit(address)
         name, password = unquote(parts.username or ""), unquote(parts.password or "")
-        secrets = {password or name, *(value for _, value in parse_qsl(parts.query))}
-        secrets |= {f"{name}:{password}"} if name or password else set()
-        for value in headers:
-            secrets |= {value, value.rpartition(" ")[2]}
-        secrets |= {b64encode(one.encode()).decode().rstrip("=") for one in secrets}
-        self._secrets = sorted(filter(None, secrets), key=len, reverse=True)
+        secrets = {*keys, password or name, *(value for _, value in parse_qsl(parts.query))}
+        if name or password:
+            secrets.add(b64encode(f"{name}:{password}".encode()).decode().rstrip("="))
+        self._pieces = {piece for secret in secrets for piece in _pieces(secret)}
 
     def hide(self, text: str) -> str:
-        for secret in self._secrets:
-            text = _pattern(secret).sub(_HIDDEN, text)
-        return text
+        return _hide(text, self._pieces)
 
     def hide_in_reply(self, text: str, prompt: str) -> str:
-        """A common word as a key must change no answer, so what the prompt holds is left."""
-        for secret in self._secrets:
-            if len(secret) >= _SHORTEST_SECRET and secret.casefold() not in prompt.casefold():
-                text = _pattern(secret).sub(_HIDDEN, text)
-        return text
+        """An ordinary word as a key must change no answer."""
+        public = prompt.casefold()
+        secret = (one for one in self._pieces if not (one in public or _STAND_IN.fullmatch(one)))
+        return _hide(text, (one for one in secret if len(one) >= _SHORTEST))

@@ -21,8 +21,8 @@ THINKING_CLOSES = re.compile(
 def without_thinking(reply: Reply) -> Reply:
     """The text outside its thoughts. One that never closes leaves the reply `cut`."""
     *closed, last = THINKING_CLOSES.split(reply.text)
-    if THINKING_OPENS.search(last):
-        return Reply(fault=reply.fault or "cut")
+    if unclosed := THINKING_OPENS.search(last):
+        last, reply = last[: unclosed.start()], replace(reply, fault=reply.fault or "cut")
     kept: list[str] = []
     for part in closed:
         if opened := THINKING_OPENS.search(part):
@@ -40,7 +40,7 @@ _CONTRAST = r"\b(?:but|however|though|although|yet)\b"
 _REVISION = r"(?:wait|actually|oops|correction|on (?:second thoughts?|reflection)|i meant?)\b"
 _RETRACTION = (
     r"\b(?:hm+\b|(?:sorry|apolog\w+)\b(?! for)|(?:a|my) mistake|scratch|kidding|withdraw|retract"
-    r"|rethink|reconsider|fix\b|chang|better)"
+    r"|rethink|reconsider|disregard|mistaken|take (?:that|it) back|fix\b|chang|better)"
     r"|\A(?:or|but)\b|(?:^|, )(?:no|nope|(?:\w+ )?not(?: really)?|wrong|false)(?:[.,;!]|$)"
     r"|\b(?:i was|(?:that|this|which|it)(?:s| is| was| would be)?)(?: wrong| incorrect| false"
     r"|(?: not| isnt| cant| cannot)(?: be)? (?:right|true|correct|it\b|the answer))"
@@ -136,7 +136,7 @@ def _statement(
 
 
 def _has_rival(choice: int, clauses: list[str], request: Request) -> bool:
-    """Whether another option is named, and not just to be described or ruled out."""
+    """Whether another option is named, and not just to be ruled out."""
     mark = chr(FIRST_MARK + choice)
     other = rf"(?!{mark}){MARK}"
     others = rf"{other}(?:(?:,|,? and|,? n?or) (?:the )?{other}){{0,25}}"
@@ -149,7 +149,7 @@ def _has_rival(choice: int, clauses: list[str], request: Request) -> bool:
     elif not re.search(rf"(?m)^(?!.*{mark})(?:so\b|therefore|.*{_PRAISE})", text):
         dismissed += (
             rf"|\b(?:unlike|neither|others?(?: options)?,?) \(?{others}|(?<!^but ){others} "
-            r"(?:(?:is|are) (?:an?|incorrect|wrong)"
+            r"(?:(?:is|are) (?:incorrect|wrong)"
             r"|(?:is|are|was|has|have|does|do|did) ?n(?:ot?|t))\b"
         )
     return bool(re.search(other, re.sub(f"(?m){dismissed}", "", text)))

@@ -128,8 +128,11 @@ class ServerModel:
     async def _was_read_whole(self, messages: Messages, tokens: int) -> bool:
         """Ollama drops the start of a long prompt unasked. Words added there then go uncounted."""
         text = " ".join(message.content for message in messages)
-        fewest, most = len(text.split()), len(text.encode()) // 2
-        if not tokens or (fewest <= tokens and most <= self._context):
+        # Letters share their tokens, and any other byte may have its own.
+        fewest, most = len(text.split()), len(re.sub(" ?[A-Za-z]{1,2}", "x", text).encode())
+        # A context that is set lower still shows in a count at a power of two.
+        is_at_a_limit = any(-8 <= tokens - 2**power <= 2 for power in (8, 9))
+        if not tokens or (fewest <= tokens and most <= self._context and not is_at_a_limit):
             return True
         brief = {name: 1 for name in self._options if name.endswith("_tokens")}
         if self._greeting_tokens is None:

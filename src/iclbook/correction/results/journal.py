@@ -101,6 +101,9 @@ def _deciding(settings: Mapping[str, Any]) -> Row:
 
 def _differences(then: Row, now: Row) -> list[str]:
     """Of two results of `_deciding`."""
+    if str(now.get("revision")).startswith("sha256:") and then.get("revision"):
+        # A folder is known by its files, however its path is written.
+        then, now = then | {"model": ""}, now | {"model": ""}
     return [
         name
         for name in now | then
