@@ -663,6 +663,27 @@ ledger.claim(
 # spent on a plateau can depend on the seed, and their run may have stayed there to the end. It does
 # show that this architecture can learn the task within their budget.
 #
+# ### Depth and heads, as released
+#
+# The claims on depth and heads above are judged on the written recipe. These models follow the
+# released one, under one seed each, and no verdict rests on them. The authors' evaluation loads the
+# state of step 2,500, so we test there too. Their values are read from Figures 1c and 1e, to ±0.01.
+
+# %% tags=["hide-input"]
+theirs = {
+    "5 layers": (0.77, 0.65, 0.53),
+}
+lines = []
+for name, published in theirs.items():
+    tables = load_recording(f"released-{name.replace(' ', '-')}").tables
+    errors = {"theirs": published}
+    for label, table in [("ours, step 2,500", "earlier_errors"), ("ours, step 3,000", "errors")]:
+        errors[label] = tables[table].query("noise == 0").groupby("shots").cosine.mean()[[2, 5, 15]]
+    shown = {label: " / ".join(f"{x:.2f}" for x in three) for label, three in errors.items()}
+    lines.append({"error after 2 / 5 / 15 examples": name, **shown})
+show_table(pd.DataFrame(lines))
+
+# %% [markdown]
 # ## What differs from the source
 #
 # - **Seeds at the paper's size.** The written recipe has three, and the released recipe one. The

@@ -138,7 +138,6 @@ RUNS = {
 
 # The book does not hold these yet. Those of five seeds need a GPU.
 UNRECORDED = (
-    "released-5-layers",
     "released-10-layers",
     "released-1-head",
     "source-written",
