@@ -672,6 +672,7 @@ ledger.claim(
 # %% tags=["hide-input"]
 theirs = {
     "5 layers": (0.77, 0.65, 0.53),
+    "1 head": (0.90, 0.52, 0.33),
 }
 lines = []
 for name, published in theirs.items():

@@ -139,7 +139,6 @@ RUNS = {
 # The book does not hold these yet. Those of five seeds need a GPU.
 UNRECORDED = (
     "released-10-layers",
-    "released-1-head",
     "source-written",
     "source-written-three-tokens",
     "source-released",
