@@ -672,6 +672,7 @@ ledger.claim(
 # %% tags=["hide-input"]
 theirs = {
     "5 layers": (0.77, 0.65, 0.53),
+    "10 layers": (0.71, 0.37, 0.31),
     "1 head": (0.90, 0.52, 0.33),
 }
 lines = []
@@ -685,6 +686,10 @@ for name, published in theirs.items():
 show_table(pd.DataFrame(lines))
 
 # %% [markdown]
+# These models too start on the plateau of the mean response, and their errors depend on when they leave
+# it. Five layers leave before the middle of training, and end far below the paper's curve. One head
+# leaves only near the end, which is why its two columns differ so much.
+#
 # ## What differs from the source
 #
 # - **Seeds at the paper's size.** The written recipe has three, and the released recipe one. The

@@ -136,9 +136,8 @@ RUNS = {
     ),
 }
 
-# The book does not hold these yet. Those of five seeds need a GPU.
+# The book does not hold these yet: they need a GPU.
 UNRECORDED = (
-    "released-10-layers",
     "source-written",
     "source-written-three-tokens",
     "source-released",
