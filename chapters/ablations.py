@@ -687,8 +687,9 @@ show_table(pd.DataFrame(lines))
 
 # %% [markdown]
 # These models too start on the plateau of the mean response, and their errors depend on when they leave
-# it. Five layers leave before the middle of training, and end far below the paper's curve. One head
-# leaves only near the end, which is why its two columns differ so much.
+# it. Five and ten layers leave by the middle of training, and end alike: close to the paper's ten
+# layers from five examples on, and far below its five. One head leaves
+# only near the end, which is why its two columns differ so much.
 #
 # ## What differs from the source
 #
