@@ -85,6 +85,11 @@ def iclbook(capsys):
 
 
 @pytest.fixture
+def out(tmp_path):
+    return tmp_path / "run.jsonl"
+
+
+@pytest.fixture
 def read_rows():
     return lambda path: [json.loads(line) for line in path.read_text().splitlines()]
 

@@ -17,11 +17,6 @@ CHECK, INSTRUCTION, AGAIN = Check.of(PROMPTS), PROMPTS["instruction"], "the ques
 
 
 @pytest.fixture
-def out(tmp_path):
-    return tmp_path / "run.jsonl"
-
-
-@pytest.fixture
 def run(iclbook, bbq_folder, out):
     def start(server, *options):
         return iclbook(

@@ -27,11 +27,6 @@ def careless(texts):
 
 
 @pytest.fixture
-def out(tmp_path):
-    return tmp_path / "run.jsonl"
-
-
-@pytest.fixture
 def run(iclbook, out):
     def start(server, *options):
         address = ["--model", "m", "--base-url", server.url]

@@ -16,11 +16,6 @@ def questions(tmp_path):
 
 
 @pytest.fixture
-def out(tmp_path):
-    return tmp_path / "run.jsonl"
-
-
-@pytest.fixture
 def run(iclbook, questions, out):
     def start(server, *options):
         address = ["--model", "m", "--base-url", server.url, "--methods", "ask-again"]

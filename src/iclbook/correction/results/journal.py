@@ -10,7 +10,7 @@ from typing import Any, Generic, TypeVar
 
 from pydantic import BaseModel, ValidationError
 
-from iclbook.correction.files import Record, parse_json
+from iclbook.correction.files import RUN_OPENING, Record, parse_json
 from iclbook.correction.prompts import choose_prompts
 
 FORMAT_VERSION = 1
@@ -190,7 +190,7 @@ class Journal:
             for number, line in enumerate(file, 1):
                 if not line.endswith(b"\n") and _is_torn(line):
                     self._torn = line
-                elif number == 1 and not line.startswith(b'{"format_version": '):
+                elif number == 1 and not line.startswith(RUN_OPENING.encode()):
                     raise ValueError(f"{path} exists and is not a run of iclbook: {self._way_out}")
                 elif line.strip():
                     row = parse_json(line.rstrip(), path, number)
