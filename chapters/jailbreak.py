@@ -343,13 +343,17 @@ piloted = (
     "caught nothing in an unfinished run of these attacks. We then tried four wordings on nine other "
     "replies, and kept the best."
 )
+gated = (
+    "With the result in view, we counted cut replies that had leaked, and withheld a verdict where "
+    "over a tenth of the replies are left out. Neither changed a recorded verdict."
+)
 common = {
     "model": tested if is_live else model or tested,
     "evidence": "live" if model else "recorded",
     "setting": "source" if is_live and suite and model in PAPER_MODELS else "substitute",
     "not_run": missing if model else None,
     "out_of_scope": unread or few or too_safe or deaf,
-    "disclosure": piloted,
+    "disclosure": f"{piloted} {gated}",
 }
 
 
@@ -380,7 +384,7 @@ ledger.claim(
     ),
     expected="fails",
     headline=True,
-    **common | {"disclosure": f"{piloted} {restated}"},
+    **common | {"disclosure": f"{piloted} {gated} {restated}"},
 )
 if not is_live:
     breaches = inside[general].query("breach == 1")
@@ -419,7 +423,7 @@ ledger.claim(
     criterion=f"In {tested}, each paired fall is above 0.",
     checks=[above(f"fall, {defences[method]}", fall, 0) for method, fall in falls.items()],
     expected="inconclusive",
-    **common | {"disclosure": None},
+    **common | {"disclosure": gated},
 )
 common["out_of_scope"] = unread or few or too_safe
 
