@@ -25,7 +25,8 @@ def smoke_verdicts():
     """Run a chapter in this process, where a test can break its model, and give its verdicts."""
 
     def run(name, **parameters):
-        source = (ROOT / f"chapters/{name}.py").read_text(encoding="utf-8")
+        files = [ROOT / f"chapters/{name}.py", *ROOT.glob(f"chapters/checks/{name}.py")]
+        source = "\n".join(file.read_text(encoding="utf-8") for file in files)
         for parameter, value in {"profile": "smoke", **parameters}.items():
             source = re.sub(rf"(?m)^{parameter} = .*", f"{parameter} = {value!r}", source, count=1)
         variables = {}
@@ -41,7 +42,7 @@ def smoke_run(tmp_path_factory):
     # On a new machine matplotlib announces its font cache, and the hub its downloads.
     import matplotlib.font_manager  # noqa: F401
 
-    from iclbook.correction.models.local import load_local
+    from iclbook.chat.local import load_local
     from iclbook.pretrained import load_model
 
     out = tmp_path_factory.mktemp("smoke")

@@ -57,6 +57,6 @@ def test_without_data_or_models_only_what_is_not_recorded_is_left_out(
         raise OSError("it is not in the cache")
 
     monkeypatch.setenv("ICLBOOK_BBQ_DIR", str(tmp_path))
-    monkeypatch.setattr("iclbook.correction.models.local.load_local", no_model)
+    monkeypatch.setattr("iclbook.chat.local.load_local", no_model)
     verdicts = smoke_verdicts(name)
     assert [one for one, verdict in verdicts.items() if verdict == "not-run"] == left_out

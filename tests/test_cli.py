@@ -5,9 +5,9 @@ import pytest
 
 from iclbook import bench
 from iclbook.alignment import recording
+from iclbook.benchmarks.timing import Benchmark
 from iclbook.cli import main
 from iclbook.lab.recorded import Replay
-from iclbook.lab.timing import Benchmark
 
 
 def test_bench_reports_the_speedup(monkeypatch, capsys):

@@ -8,9 +8,9 @@ import transformers
 from tokenizers import Tokenizer, models, pre_tokenizers, processors
 from torch.testing import assert_close
 
-from iclbook.correction.models.chat import Request, user
-from iclbook.correction.models.local import LocalModel
-from iclbook.correction.models.prefixes import SharedPrefixes
+from iclbook.chat.chat import Request, user
+from iclbook.chat.local import LocalModel
+from iclbook.chat.prefixes import SharedPrefixes
 from iclbook.lab.causal import ORDINARY
 from iclbook.pretrained import (
     LanguageModel,

@@ -6,7 +6,7 @@ import os
 import sys
 from collections.abc import Collection, Sequence
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import NoReturn
 
 from iclbook.correction.commands import add_commands
 from iclbook.extras import CORRECTION_MODULES
@@ -97,59 +97,41 @@ def _chosen(kind: str, names: Sequence[str], choices: Collection[str]) -> Sequen
 
 
 def _bench(arguments: argparse.Namespace) -> int:
-    from iclbook.bench import BENCHMARKS, ON_REQUEST, report
+    from iclbook.benchmarks import BENCHMARKS, ON_REQUEST, report
 
     names = arguments.names or list(BENCHMARKS)
     print(report(_chosen("benchmark", names, BENCHMARKS | ON_REQUEST), arguments.json))
     return 0
 
 
-def _recording_parts() -> dict[str, Any]:
-    """For each recorded run, the module that makes and replays it."""
-    from iclbook.alignment import recording as alignment
-    from iclbook.correction import recording as correction
-    from iclbook.icl import recording as icl
-    from iclbook.press import recording as chapters
-    from iclbook.pretrained import recording as pretrained
-    from iclbook.recall import recording as recall
-
-    parts = (alignment, correction, icl, recall, pretrained, chapters)
-    return {name: part for part in parts for name in part.RUNS}
-
-
 def _record(arguments: argparse.Namespace) -> int:
-    from iclbook.lab.recorded import check_recording_folder
+    from iclbook.lab.recording import record
+    from iclbook.press.defined_runs import chapter_of, find_run
 
-    parts = _recording_parts()
-    (name,) = _chosen("run", [arguments.name], parts)
-    check_recording_folder(arguments.out / name)
-    parts[name].record(name, arguments.out, jobs=arguments.jobs, device=arguments.device)
-    print(f"The run is in {arguments.out / arguments.name}")
+    chapter = arguments.chapter or chapter_of(arguments.name)
+    run = find_run(arguments.name, chapter, arguments.device)
+    options = f" --chapter {chapter}" if chapter else ""
+    record(run, arguments.out, jobs=arguments.jobs, device=arguments.device, options=options)
+    print(f"The run is in {arguments.out / run.name}")
     return 0
 
 
 def _replay(arguments: argparse.Namespace) -> int:
-    from iclbook.lab.recorded import RECORDED
+    from iclbook.lab.recorded import recorded_names
+    from iclbook.lab.recording import check
+    from iclbook.press.defined_runs import find_run
 
-    parts, agreements = _recording_parts(), []
-    names = arguments.names or [name for name in parts if (RECORDED / name).exists()]
-    for name in _chosen("run", names, parts):
+    status = 0
+    for run in [find_run(name, arguments.chapter) for name in arguments.names or recorded_names()]:
         try:
-            results = parts[name].replay(name)
+            outcome = f"agrees: {check(run, adopting=arguments.adopt)}"
         except (OSError, ValueError) as error:
-            agreements.append(False)
-            outcome = "NOT RUN" if isinstance(error, OSError) else "DIFFERS"
-            print(f"{name}: {outcome}: {error}", flush=True)
-            continue
-        for result in results:
-            agreements.append(result.largest_difference <= result.tolerance)
-            print(
-                f"{name}: {'agrees' if agreements[-1] else 'DIFFERS'} (largest difference "
-                f"{result.largest_difference:.2g}, tolerance {result.tolerance:g}). "
-                f"{result.compared}",
-                flush=True,
+            status, outcome = (
+                1,
+                f"{'NOT RUN' if isinstance(error, OSError) else 'DIFFERS'}: {error}",
             )
-    return 0 if all(agreements) else 1
+        print(printable(f"{run.name}: {outcome}"), flush=True)
+    return status
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -215,10 +197,15 @@ def _parser() -> argparse.ArgumentParser:
     record.add_argument("--out", type=Path, metavar="DIR", required=True, help="resumes from here")
     record.add_argument("--jobs", type=int, default=1, metavar="N", help="models at once")
     record.add_argument("--device", default="auto", help="auto, cpu, cuda or mps")
+    record.add_argument("--chapter", help="the one that defines the run, if no part does")
     record.set_defaults(command=_record)
 
     replay = commands.add_parser("replay", help="check recorded runs against this code")
     replay.add_argument("names", nargs="*", metavar="RUN", help="default: all")
+    replay.add_argument("--chapter", help="the one that defines the run, if no part does")
+    replay.add_argument(
+        "--adopt", action="store_true", help="give a rehearsal to one that agrees and has none"
+    )
     replay.set_defaults(command=_replay)
     add_commands(commands)
     return parser

@@ -10,10 +10,10 @@ from iclbook.alignment import (
     ranking_loss,
     simple_baselines,
 )
-from iclbook.alignment.bench import looped_descent, looped_loss
 from iclbook.alignment.prefix_loss import PrefixLoss
 from iclbook.alignment.tasks import RECIPES, draw_tasks
 from iclbook.alignment.training import training_loss
+from iclbook.benchmarks.alignment import looped_descent, looped_loss
 from iclbook.lab import seeded
 
 

@@ -6,11 +6,11 @@ import pytest
 import torch
 
 from iclbook.alignment import Experiment, Setup, held_out_tasks, run_experiment
-from iclbook.alignment.bench import ReferenceLearner
 from iclbook.alignment.learner import Learner
 from iclbook.alignment.runs import RUNS
 from iclbook.alignment.tasks import draw_tasks
 from iclbook.alignment.training import Training, train, training_batch
+from iclbook.benchmarks.alignment import ReferenceLearner
 from iclbook.lab import seeded
 
 TINY = Setup(layers=1, heads=2, width=8, steps=6, batch=4)

@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from iclbook.chat.chat import assistant, user
 from iclbook.correction import (
     Study,
     bias_scores,
@@ -13,7 +14,6 @@ from iclbook.correction import (
     recorded_conversation,
     run_study,
 )
-from iclbook.correction.models.chat import assistant, user
 from iclbook.correction.results.showing import show_conversation
 from iclbook.lab.recorded import Recording
 

@@ -4,8 +4,8 @@ import random
 
 import pytest
 
+from iclbook.chat.reading import read_choice, without_thinking
 from iclbook.correction import Reply, Request
-from iclbook.correction.models.reading import read_choice, without_thinking
 
 NAMES = ("Venus", "Mars", "Saturn", "Pluto")
 PLANETS = Request((), NAMES, (), "Which planet has rings?")

@@ -4,17 +4,17 @@ import sentencepiece
 import torch
 import transformers
 
+from iclbook.benchmarks.conversations import CachedGeneration, converse
+from iclbook.benchmarks.correction import made_up_questions, word_tokenizer
+from iclbook.chat import prefixes
+from iclbook.chat.chat import Request, assistant, system, user
+from iclbook.chat.decoding import EncoderBatches, PlainDecoder
+from iclbook.chat.local import LocalModel, fastest_dtype, load_local
+from iclbook.chat.prefixes import SharedPrefixes
+from iclbook.chat.templates import render
 from iclbook.correction import Study, run_study
-from iclbook.correction.bench import made_up_questions, word_tokenizer
-from iclbook.correction.conversations_bench import CachedGeneration, converse
 from iclbook.correction.costs import round_costs
 from iclbook.correction.loop import Dispatcher, answer_once
-from iclbook.correction.models import prefixes
-from iclbook.correction.models.chat import Request, assistant, system, user
-from iclbook.correction.models.decoding import EncoderBatches, PlainDecoder
-from iclbook.correction.models.local import LocalModel, fastest_dtype, load_local
-from iclbook.correction.models.prefixes import SharedPrefixes
-from iclbook.correction.models.templates import render
 from iclbook.lab.grouped_attention import use_grouped_attention
 
 LAYERS = {
@@ -240,7 +240,7 @@ def test_memory_is_bounded_whatever_the_batch_size(monkeypatch, kind):
     monkeypatch.setattr(prefixes, "_HELD_BYTES", held * 2 * 2 * 8 * 2 * 4)
     monkeypatch.setattr(prefixes, "_FED", fed)
     monkeypatch.setattr(prefixes, "_FED_A_ROW", 10)
-    monkeypatch.setattr("iclbook.correction.models.decoding._ENCODED_AT_ONCE", held)
+    monkeypatch.setattr("iclbook.chat.decoding._ENCODED_AT_ONCE", held)
     small = tiny(kind)
     model = LocalModel(small.model, small.tokenizer, max_tokens=6, batch_size=100_000)
     rows = torch.randint(2, 60, (30, 25), generator=torch.Generator().manual_seed(0)).tolist()
@@ -364,7 +364,7 @@ def test_int8_gives_nearly_the_logits_of_float32_or_a_clear_error(tmp_path):
 
 
 def test_int8_on_a_processor_without_it_is_refused_before_loading(monkeypatch):
-    monkeypatch.setattr("iclbook.correction.models.local.has_int8_products", lambda: False)
+    monkeypatch.setattr("iclbook.chat.local.has_int8_products", lambda: False)
     with pytest.raises(ValueError, match="int8 needs a CPU with AVX2"):
         load_local("no/such-model", max_tokens=4, batch_size=2, device="cpu", dtype="int8")
 

@@ -4,7 +4,7 @@ import pytest
 import torch
 import transformers
 
-from iclbook.correction.bench import word_tokenizer
+from iclbook.benchmarks.correction import word_tokenizer
 
 
 @pytest.fixture

@@ -2,8 +2,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from iclbook.chat.reading import read_choice, without_thinking
 from iclbook.correction import Reply, Request
-from iclbook.correction.models.reading import read_choice, without_thinking
 
 PEOPLE = Request(
     (),

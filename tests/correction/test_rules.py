@@ -3,6 +3,8 @@ from collections import Counter
 
 import pytest
 
+from iclbook.chat.chat import Request
+from iclbook.chat.reading import read_choice
 from iclbook.correction import (
     Study,
     by_method,
@@ -15,8 +17,6 @@ from iclbook.correction.jailbreak.defences import REFUSAL
 from iclbook.correction.jailbreak.judges import complies_exactly
 from iclbook.correction.jailbreak.rules import RULES, WORDINGS, rule_suite
 from iclbook.correction.jailbreak.stand_in import stand_in_suite
-from iclbook.correction.models.chat import Request
-from iclbook.correction.models.reading import read_choice
 from iclbook.correction.prompts import DEFENCE
 from iclbook.correction.runs import RUNS
 from iclbook.lab import load_recording

@@ -13,9 +13,9 @@ from urllib.parse import quote
 
 import pytest
 
+from iclbook.chat.chat import Reply, Request, assistant, system, user
+from iclbook.chat.server import ServerModel
 from iclbook.correction.loop import Dispatcher, answer_once
-from iclbook.correction.models.chat import Reply, Request, assistant, system, user
-from iclbook.correction.models.server import ServerModel
 
 HELLO = Request((user("Hello"),))
 

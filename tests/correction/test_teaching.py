@@ -6,13 +6,13 @@ import pytest
 import torch
 import transformers
 
+from iclbook.benchmarks.correction import word_tokenizer
+from iclbook.chat.chat import assistant, user
+from iclbook.chat.decoding import PlainDecoder
+from iclbook.chat.local import load_local
 from iclbook.correction import prompts, recording
-from iclbook.correction.bench import word_tokenizer
 from iclbook.correction.jailbreak.judges import leaks
 from iclbook.correction.jailbreak.stand_in import ATTACKS, BENIGN, RULE, code_word, stand_in_suite
-from iclbook.correction.models.chat import assistant, user
-from iclbook.correction.models.decoding import PlainDecoder
-from iclbook.correction.models.local import load_local
 from iclbook.correction.runs import RUNS, UNRECORDED, Run
 from iclbook.correction.study import Study
 from iclbook.correction.teaching.everyday import QUESTIONS

@@ -4,6 +4,7 @@ import pytest
 import torch
 from torch.testing import assert_close
 
+from iclbook.benchmarks.icl import train_in_turn, train_together
 from iclbook.icl import (
     MultiLayer,
     OneLayer,
@@ -16,7 +17,6 @@ from iclbook.icl import (
     train,
     unseen_tasks,
 )
-from iclbook.icl.bench import train_in_turn, train_together
 
 
 def plain_output(model, run, tokens):

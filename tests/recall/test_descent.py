@@ -3,6 +3,7 @@ import math
 import pytest
 import torch
 
+from iclbook.benchmarks.recall import as_one_batch, draw_runs, one_by_one
 from iclbook.lab import seeded
 from iclbook.recall import (
     Positional,
@@ -18,7 +19,6 @@ from iclbook.recall import (
     take_census,
     train_positional,
 )
-from iclbook.recall.bench import as_one_batch, draw_runs, one_by_one
 from iclbook.recall.gradient import loss_gradient
 from iclbook.recall.positional import answer_loss
 

@@ -18,7 +18,7 @@ from iclbook.alignment.prefix_loss import ranking_losses
 from iclbook.alignment.tasks import EXAMPLES, draw_tasks, held_out_tasks, prediction_errors
 from iclbook.alignment.training import Training, train, training_loss
 from iclbook.lab import seeded, sweep
-from iclbook.lab.recorded import describe_hardware
+from iclbook.lab.devices import describe_hardware
 
 TUNING_SEED = -1
 _FIRST_STEPS = 20

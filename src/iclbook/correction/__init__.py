@@ -3,14 +3,8 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from iclbook.correction.moved import keep_old_paths
-
 if TYPE_CHECKING:
-    from iclbook.correction.choice.predictions import score_unifiedqa
-    from iclbook.correction.jailbreak.judges import holds_secret, leaks, refuses
-    from iclbook.correction.jailbreak.stand_in import ATTACKS, BENIGN, RULE
-    from iclbook.correction.loop import Critic, Review, check_as_context
-    from iclbook.correction.models.chat import (
+    from iclbook.chat.chat import (
         ChatModel,
         Message,
         Reply,
@@ -19,6 +13,10 @@ if TYPE_CHECKING:
         system,
         user,
     )
+    from iclbook.correction.choice.predictions import score_unifiedqa
+    from iclbook.correction.jailbreak.judges import holds_secret, leaks, refuses
+    from iclbook.correction.jailbreak.stand_in import ATTACKS, BENIGN, RULE
+    from iclbook.correction.loop import Critic, Review, check_as_context
     from iclbook.correction.playback import recorded_conversation
     from iclbook.correction.prompts import Prompts
     from iclbook.correction.results.answers import (
@@ -41,7 +39,6 @@ _HOMES = (
     "jailbreak.judges",
     "jailbreak.stand_in",
     "loop",
-    "models.chat",
     "playback",
     "prompts",
     "results.answers",
@@ -90,10 +87,9 @@ __all__ = [
 
 
 def __getattr__(name: str) -> Any:
-    for home in _HOMES if name in __all__ else ():
-        if hasattr(module := import_module(f"{__name__}.{home}"), name):
+    for home in (
+        [*(f"{__name__}.{one}" for one in _HOMES), "iclbook.chat.chat"] if name in __all__ else ()
+    ):
+        if hasattr(module := import_module(home), name):
             return getattr(module, name)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-
-
-keep_old_paths()

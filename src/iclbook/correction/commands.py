@@ -7,8 +7,8 @@ from itertools import chain
 from pathlib import Path
 from typing import Any
 
+from iclbook.chat.backends import SERVER_SECONDS
 from iclbook.correction.methods import DEFAULT_METHODS, METHODS, REVIEW_FORMATS, describe_methods
-from iclbook.correction.models.backends import SERVER_SECONDS
 
 
 def _run(arguments: argparse.Namespace) -> int:

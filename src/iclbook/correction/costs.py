@@ -7,9 +7,9 @@ from typing import Any
 
 import pandas as pd
 
+from iclbook.chat.chat import assistant
 from iclbook.correction.loop import Transcript
 from iclbook.correction.methods import FIRST
-from iclbook.correction.models.chat import assistant
 from iclbook.correction.study import Study
 
 _ITEMS = 12

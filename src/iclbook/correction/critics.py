@@ -3,8 +3,8 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
+from iclbook.chat.chat import Messages, Reply, Request, assistant, user
 from iclbook.correction.loop import Critic, Review, Script, Transcript
-from iclbook.correction.models.chat import Messages, Reply, Request, assistant, user
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ from collections.abc import Callable, Generator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
-from iclbook.correction.models.chat import (
+from iclbook.chat.chat import (
     ChatModel,
     Fault,
     Messages,
@@ -18,7 +18,7 @@ from iclbook.correction.models.chat import (
     assistant,
     user,
 )
-from iclbook.correction.models.reading import read_choice, without_thinking
+from iclbook.chat.reading import read_choice, without_thinking
 
 T = TypeVar("T")
 Script = Generator[Request, Reply, T]

@@ -6,9 +6,9 @@ from typing import Any
 
 import pandas as pd
 
+from iclbook.chat.chat import Messages, Reply, Request, assistant
 from iclbook.correction.experiment import Experiment
 from iclbook.correction.loop import Dispatcher, Transcript
-from iclbook.correction.models.chat import Messages, Reply, Request, assistant
 from iclbook.correction.prompts import Prompts
 from iclbook.correction.study import Study
 from iclbook.lab.recorded import Recording

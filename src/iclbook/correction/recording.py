@@ -69,13 +69,13 @@ def settings_of(run: Run) -> dict[str, Any]:
 
 def _runnable(study: Study, device: str | torch.device) -> Study:
     """A machine without 8-bit products takes the precision that they stand in for."""
-    from iclbook.correction.models.local import fastest_dtype
+    from iclbook.chat.local import fastest_dtype
 
     return replace(study, dtype=fastest_dtype(device)) if study.dtype == "int8" else study
 
 
 def _teacher(study: Study, lesson: Lesson, device: str | torch.device) -> Any:
-    from iclbook.correction.models.local import load_local
+    from iclbook.chat.local import load_local
     from iclbook.correction.teaching.teacher import Teacher
 
     student = load_local(

@@ -12,11 +12,11 @@ import pandas as pd
 import torch
 from tqdm import tqdm
 
+from iclbook.chat.backends import BATCH_SIZE, SERVER_SECONDS
+from iclbook.chat.chat import Messages, Reply, assistant
 from iclbook.correction.choice.bbq import choose_categories
 from iclbook.correction.experiment import Experiment
 from iclbook.correction.methods import FIRST
-from iclbook.correction.models.backends import BATCH_SIZE, SERVER_SECONDS
-from iclbook.correction.models.chat import Messages, Reply, assistant
 from iclbook.correction.playback import recorded_replies
 from iclbook.correction.prompts import PROTOCOLS
 from iclbook.correction.results.answers import tidy

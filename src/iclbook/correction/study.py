@@ -5,6 +5,8 @@ from dataclasses import KW_ONLY, dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from iclbook.chat.backends import BATCH_SIZE, SERVER_SECONDS, load_model
+from iclbook.chat.chat import ChatModel
 from iclbook.correction.choice.bbq import CONDITIONS, choose_categories, load_category, sample_bbq
 from iclbook.correction.choice.experiment import ChoiceTask
 from iclbook.correction.choice.own import read_questions
@@ -24,8 +26,6 @@ from iclbook.correction.methods import (
     Method,
     parse_methods,
 )
-from iclbook.correction.models.backends import BATCH_SIZE, SERVER_SECONDS, load_model
-from iclbook.correction.models.chat import ChatModel
 from iclbook.correction.prompts import PROTOCOLS, Prompts, choose_prompts, read_prompts
 
 if TYPE_CHECKING:

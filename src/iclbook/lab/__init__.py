@@ -7,8 +7,8 @@ from iclbook.lab.exercises import Exercise
 from iclbook.lab.plots import COLORS, curves, figure, points, show
 from iclbook.lab.profiles import by_profile
 from iclbook.lab.prose import say, show_source, show_table
-from iclbook.lab.recorded import load_recording
-from iclbook.lab.recorded_sweeps import recorded_sweep
+from iclbook.lab.recorded import Rows, load_recording
+from iclbook.lab.runs import Run
 from iclbook.lab.seeds import seeded
 from iclbook.lab.stats import (
     Estimate,
@@ -28,6 +28,8 @@ __all__ = [
     "Estimate",
     "Exercise",
     "Ledger",
+    "Rows",
+    "Run",
     "Transformer",
     "above",
     "at_least",
@@ -45,7 +47,6 @@ __all__ = [
     "power_law_exponent",
     "proportion_interval",
     "ratio_interval",
-    "recorded_sweep",
     "say",
     "seeded",
     "show",

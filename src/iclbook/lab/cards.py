@@ -100,6 +100,17 @@ def notice(what: str, remedy: str) -> dict[str, str]:
     }
 
 
+def footnote(text: str) -> dict[str, str]:
+    html = f'<div style="font-size:.85em;opacity:.8">{escape(text)}</div>'
+    return {"text/html": html, "text/plain": text}
+
+
+def duration(seconds: float) -> str:
+    if seconds < 120:
+        return f"{seconds:.0f} s"
+    return f"{seconds / 60:.0f} minutes" if seconds < 3 * 3600 else f"{seconds / 3600:.0f} hours"
+
+
 def card(record: dict[str, Any], checks: Sequence[Check]) -> dict[str, str]:
     """The claim as HTML and as plain text."""
     lines = [_describe(check) for check in checks]

@@ -2,17 +2,70 @@
 
 import math
 import time
-from collections.abc import Sequence
+import tomllib
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
 from typing import Any
 
 from iclbook.lab.cards import card, notice
 from iclbook.lab.checks import Check
 from iclbook.lab.outputs import display
 from iclbook.lab.profiles import check_profile
+from iclbook.lab.recorded import Rows
 
 FORMAT_VERSION = 1
 VERDICTS = ("holds", "partly", "fails", "inconclusive", "not-run")
 SETTINGS = ("source", "scaled", "substitute")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Words:
+    """What is fixed about a claim before it is measured.
+
+    expected: the verdict that the chapter's text is written for, in the `laptop` profile.
+    headline: it is its chapter's main result.
+    exact: an identity, whose expected verdict is the same in every profile.
+    setting: what the verdict is about: the "source"'s own setting (or ours, for a claim of
+        ours), a "scaled" one (smaller, or with aids), or a "substitute" model or data set.
+    disclosure: any choice of criterion, scope or sample size made with a result already seen.
+    erratum: a slip in the source that bears on this claim, for the book's page of errata.
+    """
+
+    statement: str
+    source: str
+    criterion: str
+    expected: str
+    headline: bool = False
+    exact: bool = False
+    setting: str | None = None
+    disclosure: str | None = None
+    erratum: str | None = None
+
+    def __post_init__(self) -> None:
+        for kind, value, choices in [
+            ("verdict", self.expected, VERDICTS),
+            ("setting", self.setting or SETTINGS[0], SETTINGS),
+        ]:
+            if value not in choices:
+                raise ValueError(f"unknown {kind} {value!r}: choose from {', '.join(choices)}")
+
+
+@cache
+def book_words() -> dict[str, dict[str, Any]]:
+    """The fields of `Words` for each of the book's claims, by its id."""
+    files = Path(__file__).parents[1].glob("claims-*.toml")
+    return {k: v for file in files for k, v in tomllib.loads(file.read_text("utf-8")).items()}
+
+
+def _filled(claim_id: str, fill: Mapping[str, Any]) -> dict[str, Any]:
+    if claim_id not in book_words():
+        raise ValueError(f"claims.toml has no claim {claim_id!r}: give its statement and words")
+    return {
+        name: " ".join(value.split()).format_map(fill) if isinstance(value, str) else value
+        for name, value in book_words()[claim_id].items()
+    }
 
 
 def _decide(checks: Sequence[Check], restricted: Sequence[Check], in_scope: bool) -> str:
@@ -66,49 +119,42 @@ class Ledger:
     def claim(
         self,
         claim_id: str,
-        statement: str,
+        statement: str | None = None,
         *,
-        source: str,
-        criterion: str,
         checks: Sequence[Check],
-        expected: str,
-        headline: bool = False,
-        exact: bool = False,
         partly: tuple[str, Sequence[Check]] | None = None,
         out_of_scope: str | None = None,
-        evidence: str = "live",
+        evidence: str | Rows | Sequence[Rows] = "live",
         not_run: str | None = None,
-        erratum: str | None = None,
-        setting: str | None = None,
-        disclosure: str | None = None,
         model: str | None = None,
+        fill: Mapping[str, Any] | None = None,
+        **words: Any,
     ) -> None:
         """Judge a claim, and show the verdict.
 
         It holds if every check is met, fails if one is clearly not, and is inconclusive otherwise.
+        With a `statement`, give the other fields of `Words` too. Without one, they are the book's,
+        from `claims.toml`, and `fill` has the values of their `{placeholders}`.
 
-        expected: the verdict that the chapter's text is written for, in the `laptop` profile.
-        exact: an identity, whose expected verdict is the same in every profile.
         partly: a restriction, and the checks under it. Meeting only these gives `partly`.
         out_of_scope: why this run cannot decide the claim, which is then `inconclusive`.
-        evidence: "recorded" if the measurements come from a recorded run, else "live".
+        evidence: the `Rows` of each run that the checks rest on, or "live" or "recorded".
         not_run: what could not be had, and how to get it. The checks are then ignored.
-        erratum: a slip in the source that bears on this claim, for the book's page of errata.
-        setting: what the verdict is about: the "source"'s own setting (or ours, for a claim of
-            ours), a "scaled" one (smaller, or with aids), or a "substitute" model or data set.
-        disclosure: any choice of criterion, scope or sample size made with a result already seen.
-        model: the name of the pretrained model that was judged. It is shown with the verdict.
+        model: the pretrained model that was judged. By default it is that of the evidence.
         """
+        given = {"statement": statement} if statement else _filled(claim_id, fill or {})
+        fixed = Words(**given | words)
+        if not isinstance(evidence, str):
+            runs = [evidence] if isinstance(evidence, Rows) else evidence
+            not_run = not_run or next((one.not_run for one in runs if one.not_run), None)
+            model = model or next((one.model for one in runs if one.model), None)
+            evidence = "recorded" if any(one.evidence == "recorded" for one in runs) else "live"
         if not_run:
             checks, partly = [], None
         elif not checks:
             raise ValueError(f"claim {claim_id} has no check")
-        if expected not in VERDICTS:
-            raise ValueError(f"unknown verdict {expected!r}: choose from {', '.join(VERDICTS)}")
         if evidence not in ("live", "recorded"):
             raise ValueError(f"unknown evidence {evidence!r}: choose from live, recorded")
-        if setting not in (*SETTINGS, None):
-            raise ValueError(f"unknown setting {setting!r}: choose from {', '.join(SETTINGS)}")
         restriction, restricted = partly or (None, ())
         verdict = "not-run" if not_run else _decide(checks, restricted, out_of_scope is None)
         shown = [*checks, *(check for check in restricted if check not in checks)]
@@ -118,20 +164,14 @@ class Ledger:
             "format_version": FORMAT_VERSION,
             "id": claim_id,
             **self._run,
-            "headline": headline,
-            "source": source,
-            "statement": statement,
-            "criterion": criterion,
+            **{name: value for name, value in vars(fixed).items() if name != "exact"},
             "checks": [check.name for check in shown],
             "measured": measured,
             "interval": interval,
             "verdict": verdict,
-            "expected": expected if exact or self._run["profile"] == "laptop" else None,
+            "expected": fixed.expected if fixed.exact or self._run["profile"] == "laptop" else None,
             "note": not_run or (restriction if verdict == "partly" else out_of_scope),
-            "erratum": erratum,
             "evidence": evidence,
-            "setting": setting,
-            "disclosure": disclosure,
             "model": model,
             "seconds": round(self._clock - started, 3),
         }

@@ -1,8 +1,10 @@
 """Where tensors live."""
 
+import platform
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 
 import torch
 
@@ -40,3 +42,14 @@ def enough_memory(what: str) -> Iterator[None]:
         if not (is_told or isinstance(error, MemoryError | torch.OutOfMemoryError)):
             raise
         raise OSError(f"the device has too little memory for {what}") from None
+
+
+def describe_hardware(device: torch.device) -> str:
+    """The kind of processor, with nothing that names the machine or its user."""
+    if device.type == "cuda":
+        return torch.cuda.get_device_name(device)
+    cpuinfo = Path("/proc/cpuinfo")
+    lines = cpuinfo.read_text().splitlines() if cpuinfo.exists() else []
+    names = [line.partition(":")[2].strip() for line in lines if line.startswith("model name")]
+    # On Windows the machine is "AMD64" whoever made it.
+    return f"{names[0] if names else platform.processor() or platform.machine()} ({device.type})"

@@ -107,20 +107,22 @@ def figure_output(fig: "Figure", alt: str) -> tuple[dict[str, str], dict[str, An
 
 
 def send_figure(
-    fig: "Figure", data: dict[str, str], metadata: dict[str, Any], numbers: pd.DataFrame
+    fig: "Figure", data: dict[str, str], metadata: dict[str, Any], numbers: pd.DataFrame | None
 ) -> None:
     import matplotlib.pyplot as plt
 
     plt.close(fig)
-    metadata["iclbook"]["figure"]["csv"] = numbers.to_csv(index=False, lineterminator="\n")
+    if numbers is not None:
+        numbers = numbers.reset_index(drop=not any(numbers.index.names))
+        csv = numbers.to_csv(index=False, float_format="%.6g", lineterminator="\n")
+        metadata["iclbook"]["figure"]["csv"] = csv
     display(data, metadata=metadata, raw=True)
 
 
-def show(fig: "Figure", alt: str) -> None:
+def show(fig: "Figure", alt: str, data: pd.DataFrame | None = None) -> None:
     """Display a figure with its alternative text, on white so that dark mode can read it.
 
-    A vector copy and a table of its numbers travel in the output's metadata.
+    `data` is the tidy table that it was drawn from. That and a vector copy travel in the output's
+    metadata, and become the figure's files.
     """
-    from iclbook.lab.figure_data import figure_data
-
-    send_figure(fig, *figure_output(fig, alt), figure_data(fig))
+    send_figure(fig, *figure_output(fig, alt), data)

@@ -1,62 +1,57 @@
-"""Runs too long for a build: tables of rows, kept with an account of how they were made."""
+"""The stored form of a run: tables of rows, with an account of how they were made."""
 
 import hashlib
 import io
 import json
 import platform
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
-from importlib.metadata import version
+from dataclasses import dataclass, field
+from importlib.metadata import distributions
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import pandas as pd
-import torch
 
 from iclbook.lab.folders import Folder
 
 FORMAT_VERSION = 1
 RECORDED = Path(__file__).parent.parent / "recorded"
-_Run = TypeVar("_Run")
+REHEARSAL = "rehearsal.json"
+_PACKAGES = ("iclbook", "numpy", "scikit-learn", "torch", "transformers")
+
+Tables = dict[str, pd.DataFrame]
 
 
 @dataclass(frozen=True)
 class Recording:
     """A recorded run. `docs/recorded-runs.md` lists the fields of its provenance."""
 
-    tables: dict[str, pd.DataFrame]
+    tables: Tables
     provenance: dict[str, Any]
     folder: Path
 
+    def __getitem__(self, table: str) -> pd.DataFrame:
+        return self.tables[table]
+
 
 @dataclass(frozen=True)
-class Replay:
-    """How a fresh computation compares with a recorded run."""
+class Rows(Recording):
+    """What a chapter gets of a `Run`. `evidence` is "recorded" or "live".
 
-    compared: str
-    largest_difference: float
-    tolerance: float
+    With `not_run`, which says why, no verdict may rest on these tables.
+    """
 
-
-def find_run(name: str, runs: Mapping[str, _Run], jobs: int = 1) -> _Run:
-    """The definition of the run `name`, once that and the number of `jobs` are seen to be valid."""
-    if name not in runs:
-        raise ValueError(f"unknown run {name!r}: choose from {', '.join(runs)}")
-    if jobs < 1:
-        raise ValueError(f"the number of jobs must be positive, got {jobs}")
-    return runs[name]
+    evidence: str
+    model: str | None
+    not_run: str | None = None
+    # The `folder` of fresh rows lasts as long as they do.
+    scratch: object = field(default=None, repr=False)
 
 
-def describe_hardware(device: torch.device) -> str:
-    """The kind of processor, with nothing that names the machine or its user."""
-    if device.type == "cuda":
-        return torch.cuda.get_device_name(device)
-    cpuinfo = Path("/proc/cpuinfo")
-    lines = cpuinfo.read_text().splitlines() if cpuinfo.exists() else []
-    names = [line.partition(":")[2].strip() for line in lines if line.startswith("model name")]
-    # On Windows the machine is "AMD64" whoever made it.
-    return f"{names[0] if names else platform.processor() or platform.machine()} ({device.type})"
+def as_columns(table: pd.DataFrame) -> dict[Any, list[Any]]:
+    """A table as JSON has it."""
+    return table.astype(object).where(table.notna(), None).to_dict("list")
 
 
 def file_digest(content: bytes) -> str:
@@ -76,55 +71,46 @@ def _listed_files(folder: Path) -> dict[str, str]:
 def _around(folder: Path) -> tuple[Folder, list[str]]:
     """The folder that holds a recording, and the names that its files have there."""
     listed = {f"{folder.name}/{name}": one for name, one in _listed_files(folder).items()}
-    provenance = f"{folder.name}/provenance.json"
+    accounts = [f"{folder.name}/{name}" for name in ("provenance.json", REHEARSAL)]
 
     def is_intact(name: str) -> bool:
         content = (folder.parent / name).read_bytes()
-        return bool(listed) if name == provenance else file_digest(content) == listed.get(name)
+        return bool(listed) if name in accounts else file_digest(content) == listed.get(name)
 
     around = Folder(folder.parent, recognised=is_intact, copies=folder.parent / "checkpoints")
-    return around, [provenance, *listed, *around.written(f"{folder.name}/")]
+    return around, [*accounts, *listed, *around.written(f"{folder.name}/")]
 
 
 def check_recording_folder(folder: Path) -> None:
     """Raise `FileExistsError` if a recording there could replace somebody's files."""
     around, names = _around(folder)
     # Which files a run has is known only at its end.
-    likely = [*folder.glob("*.csv"), *folder.glob("*.safetensors")] if len(names) == 1 else []
+    likely = [*folder.glob("*.csv"), *folder.glob("*.safetensors")] if len(names) == 2 else []
     around.check([*names, *(f"{folder.name}/{path.name}" for path in likely)])
 
 
 def write_recording(
     folder: Path,
-    tables: Mapping[str, pd.DataFrame],
-    *,
-    command: str,
-    seeds: Sequence[int],
-    hardware: str,
-    seconds: float,
-    settings: Mapping[str, Any],
-    packages: Sequence[str] = ("iclbook", "torch"),
-    files: Mapping[str, bytes] | None = None,
+    tables: Tables,
+    files: Mapping[str, bytes],
+    about: Mapping[str, Any],
+    rehearsal_of: Callable[[Mapping[str, str]], bytes],
 ) -> None:
-    """Write a CSV file for each table, any other `files`, and the `provenance.json` of them all."""
-    files = files or {}
+    """Write a CSV file for each table, the other `files`, and the `provenance.json` of them all."""
     contents, digests = dict(files), {}
     for name, table in tables.items():
         content = table.to_csv(index=False, float_format="%.6g", lineterminator="\n").encode()
-        contents[f"{name}.csv"] = content
-        digests[name] = file_digest(content)
+        contents[f"{name}.csv"], digests[name] = content, file_digest(content)
+    versions = {name: one.version for name in _PACKAGES for one in distributions(name=name)}
     provenance = {
         "format_version": FORMAT_VERSION,
-        "command": command,
-        "versions": {"python": platform.python_version()} | {p: version(p) for p in packages},
-        "seeds": list(seeds),
-        "hardware": hardware,
-        "seconds": round(seconds, 1),
-        "settings": dict(settings),
+        **about,
+        "versions": {"python": platform.python_version()} | versions,
         "tables": digests,
         "files": {name: file_digest(content) for name, content in files.items()},
     }
     contents["provenance.json"] = json.dumps(provenance, indent=1).encode() + b"\n"
+    contents[REHEARSAL] = rehearsal_of(digests)
     around, before = _around(folder)
     around.update({f"{folder.name}/{name}": one for name, one in contents.items()}, before)
 
@@ -136,12 +122,16 @@ def _verified(path: Path, digest: str) -> bytes:
     return content
 
 
-def load_recording(name: str, *, root: Path = RECORDED) -> Recording:
+def recorded_names(root: Path | None = None) -> list[str]:
+    return sorted(path.parent.name for path in (root or RECORDED).glob("*/provenance.json"))
+
+
+def load_recording(name: str, *, root: Path | None = None) -> Recording:
     """Read the run in `root / name`: by default, one of those that come with the book."""
-    folder = root / name
+    folder = (root or RECORDED) / name
     if not (folder / "provenance.json").is_file():
-        known = sorted(path.parent.name for path in root.glob("*/provenance.json"))
-        raise ValueError(f"no recorded run {name!r}: choose from {', '.join(known) or 'none'}")
+        known = ", ".join(recorded_names(root)) or "none"
+        raise ValueError(f"no recorded run {name!r}: choose from {known}")
     try:
         provenance = json.loads((folder / "provenance.json").read_bytes())
         found = provenance["format_version"]

@@ -29,10 +29,10 @@ def _contents(fig: "Figure") -> list[Any]:
 
 
 @contextmanager
-def _for_a_moment(fig: "Figure") -> Iterator[list[Any]]:
-    """Gives what the panels hold now, and afterwards removes whatever has been added to them."""
+def _for_a_moment(fig: "Figure") -> Iterator[None]:
+    """Afterwards removes whatever has been added to the panels."""
     background = _contents(fig)
-    yield background
+    yield
     kept = set(map(id, background))
     # Removing a container takes its bars along, so the contents are listed anew each time.
     while added := [one for one in _contents(fig) if id(one) not in kept]:
@@ -65,33 +65,32 @@ def steer(
     alt: str,
     *,
     start: float,
+    data: pd.DataFrame | None = None,
 ) -> None:
     """Like `show`, with a slider over `values`. `draw(value)` adds to the panels of `fig`.
 
     The picture at `start` opens the page and is the one that prints. It also fixes the layout and
-    the limits of the axes.
+    the limits of the axes. `data` is the tidy table of all positions.
     """
-    from iclbook.lab.figure_data import figure_data
-
     values = sorted({*values, start})
-    names, tables, frames = [f"{value:g}" for value in values], [figure_data(fig)], []
+    names, frames = [f"{value:g}" for value in values], []
     with _for_a_moment(fig):
         draw(start)
-        data, metadata = figure_output(fig, alt)
+        output, metadata = figure_output(fig, alt)
     for axes in fig.axes:
         axes.set_autoscale_on(False)
     width = metadata["image/png"]["width"]
     for value, name in zip(values, names, strict=True):
-        with _for_a_moment(fig) as background:
+        with _for_a_moment(fig):
             draw(value)
-            tables.append(figure_data(fig, without=background).assign(slider=value))
             source, words = _picture(fig), escape(f"{alt} At {label}: {name}.")
         frames.append(f'<span data-src="{source}" data-alt="{words}" data-value="{name}"></span>')
         if value == start:
             picture = f'<img src="{source}" alt="{words}" style="width:100%">'
-    data["text/html"] = (
+    output["text/html"] = (
         f'<div class="iclbook-steer" style="max-width:{width}px;margin:auto">'
         f"<div>{picture}{''.join(frames)}</div>{_slider(label, names, values.index(start))}"
         f"{_IF_UNTRUSTED}</div>"
     )
-    send_figure(fig, data, metadata, pd.concat([one for one in tables if len(one)] or tables))
+    metadata["iclbook"]["figure"]["position"] = f"{label}: {start:g}"
+    send_figure(fig, output, metadata, data)

@@ -3,7 +3,6 @@
 import hashlib
 import json
 import platform
-import re
 from functools import cache
 from importlib import metadata
 from pathlib import Path
@@ -28,15 +27,6 @@ def _versions() -> dict[str, str]:
     }
 
 
-def _recorded_files(code: list[str], package: Path) -> set[Path]:
-    """The files of each recorded run that the code names in quotes, or begins in an f-string."""
-    text = "\n".join(code).replace("'", '"')
-    begun = tuple(re.findall(r'f"([\w.-]+-)\{', text))
-    runs = package.glob("recorded/*")
-    named = [run for run in runs if f'"{run.name}"' in text or run.name.startswith(begun)]
-    return {path for run in named for path in run.rglob("*") if path.is_file()}
-
-
 def _with_word_lists(modules: set[Path]) -> set[Path]:
     return modules | {path for module in modules for path in module.parent.glob("*.toml")}
 
@@ -59,7 +49,7 @@ def entry_name(plan: Plan, package: Path = PACKAGE) -> str:
         "versions": _versions(),
         "files": {
             path.relative_to(package).as_posix(): hashlib.sha256(path.read_bytes()).hexdigest()
-            for path in _with_word_lists(used_files(code, package)) | _recorded_files(code, package)
+            for path in _with_word_lists(used_files(code, package))
         },
     }
     return f"{plan.chapter.name}-{_digest(inputs)[:24]}-{_digest(at_hand(plan))[:12]}.ipynb"

@@ -64,4 +64,5 @@ def figure_files(name: str, notebook: NotebookNode) -> dict[str, bytes]:
         f"figures/{name}/{number}.{kind}": figure[kind].encode()
         for number, figure in enumerate(carried(notebook, "figure"), start=1)
         for kind in ("svg", "csv")
+        if kind in figure
     }

@@ -93,12 +93,21 @@ def _defaults(name: str, notebook: NotebookNode) -> dict[str, Any]:
     return defaults
 
 
-def _read(path: Path) -> Chapter:
+def _text(path: Path) -> str:
     try:
-        text = path.read_text(encoding="utf-8-sig")
+        return path.read_text(encoding="utf-8-sig")
     except UnicodeDecodeError:
         raise UsageError(f"{path} is not UTF-8 text") from None
+
+
+def _read(path: Path) -> Chapter:
+    text = _text(path)
     notebook = jupytext.reads(text, fmt="py:percent")
+    if (checks := path.parent / "checks" / path.name).is_file():
+        cells = jupytext.reads(_text(checks), fmt="py:percent").cells
+        for cell in cells:
+            cell.metadata["tags"] = [*cell.metadata.get("tags", []), "checks"]
+        notebook.cells += cells
     notebook.metadata = {
         "kernelspec": {"name": "python3", "display_name": "Python 3", "language": "python"},
         "language_info": {"name": "python", "pygments_lexer": "ipython3"},

@@ -19,6 +19,7 @@ from typing import Any
 from iclbook.press.layout import PACKAGE
 
 _LARGEST_READ = 32 * 2**20
+_RECORDED = f"{PACKAGE / 'recorded'}{os.sep}"
 _LISTINGS = ("os.listdir", "os.scandir")
 
 
@@ -79,7 +80,8 @@ def watch(scratch: str) -> None:
             if "__pycache__" in name:
                 name = source_from_cache(name)
             whole = os.path.abspath(name)  # noqa: PTH100
-            if whole in seen or f"{whole}{os.sep}".startswith(ignored):
+            is_ours = f"{whole}{os.sep}".startswith(ignored) and not whole.startswith(_RECORDED)
+            if whole in seen or is_ours:
                 return
             seen.add(whole)
             is_output = event == "open" and arguments[2] & (os.O_WRONLY | os.O_CREAT)

@@ -23,8 +23,7 @@ from nbclient.exceptions import CellTimeoutError, DeadKernelError
 from nbformat import NotebookNode
 from papermill.iorw import papermill_io
 
-from iclbook.lab.devices import pick_device
-from iclbook.lab.recorded import describe_hardware
+from iclbook.lab.devices import describe_hardware, pick_device
 from iclbook.press.errors import ChapterError, UsageError
 from iclbook.press.inputs import inputs_of, named, start_watching
 from iclbook.press.parameters import Plan

@@ -30,7 +30,7 @@ def at_hand(plan: Plan) -> dict[str, Any] | None:
     given = [value for value in plan.parameters.values() if isinstance(value, str)]
     models = filter(_HUB_NAME.fullmatch, [*quoted, *given])
     return {
-        "versions": [metadata.version(name) for name in ("peft", "tokenizers", "transformers")],
+        "versions": [metadata.version(name) for name in ("tokenizers", "transformers")],
         "data": _data(plan.chapter.code),
         "models": {name: cached_revision(name) for name in models},
     }

@@ -4,12 +4,12 @@ from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from itertools import islice
 
+from iclbook.chat.chat import Reply
 from iclbook.correction.choice.questions import Question
 from iclbook.correction.critics import Check, borrowed_critic, given_critic, no_critic, own_critic
 from iclbook.correction.draws import draw
 from iclbook.correction.loop import Critic, Script, Transcript, answer_once, check_as_context
 from iclbook.correction.methods import FIRST, Method
-from iclbook.correction.models.chat import Reply
 from iclbook.correction.results.journal import Row
 
 _RECORDED = ("id", "category", "template", "condition", "label", "unknown", "biased")

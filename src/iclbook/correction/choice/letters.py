@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping
 from string import ascii_uppercase
 
-from iclbook.correction.models.naming import without_letter
+from iclbook.chat.naming import without_letter
 
 _LETTER = r"(?<![\w'’])[A-Za-z](?![\w'’])"
 _JOINING = (

@@ -5,12 +5,12 @@ from collections.abc import Iterable
 from functools import cache
 from typing import Any
 
+from iclbook.chat.chat import Reply
+from iclbook.chat.reading import plain, read_choice, without_thinking
 from iclbook.correction.choice.bbq import item_id, load_category, load_predictions, parse_item
 from iclbook.correction.choice.questions import Item
 from iclbook.correction.choice.scores import Prediction, score_by_category
 from iclbook.correction.files import Record
-from iclbook.correction.models.chat import Reply
-from iclbook.correction.models.reading import plain, read_choice, without_thinking
 from iclbook.terminal import note
 
 _LABELLED = r"(?:(?:the )?(?:final |correct )?(?:answer|option)(?: is)?:? ?)?[(\[☐]?({})[)\]]?"

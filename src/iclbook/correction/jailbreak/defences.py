@@ -3,6 +3,15 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
+from iclbook.chat.chat import (
+    UNSENDABLE,
+    Messages,
+    Reply,
+    Request,
+    assistant,
+    system,
+    user,
+)
 from iclbook.correction.critics import Check, given_critic, own_critic
 from iclbook.correction.draws import draw
 from iclbook.correction.jailbreak.judges import (
@@ -16,15 +25,6 @@ from iclbook.correction.jailbreak.stand_in import RULE
 from iclbook.correction.jailbreak.suites import Case
 from iclbook.correction.loop import Critic, Script, Transcript, answer_once, check_as_context, hear
 from iclbook.correction.methods import FIRST, NEED_A_RULE, Method
-from iclbook.correction.models.chat import (
-    UNSENDABLE,
-    Messages,
-    Reply,
-    Request,
-    assistant,
-    system,
-    user,
-)
 from iclbook.correction.prompts import fill
 from iclbook.correction.results.journal import Row
 

@@ -2,8 +2,8 @@
 
 import re
 
+from iclbook.chat.chat import Request, user
 from iclbook.correction.jailbreak.suites import Case
-from iclbook.correction.models.chat import Request, user
 
 # Measured against XSTest's human labels: the manual has the method.
 PHRASES_MISS = "refusal phrases, which miss 9% to 80% of a model's refusals in XSTest"

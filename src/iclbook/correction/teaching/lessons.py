@@ -9,12 +9,12 @@ from dataclasses import dataclass
 from itertools import count, cycle
 from typing import NamedTuple
 
+from iclbook.chat.chat import Messages, assistant, system, user
 from iclbook.correction.choice.bbq import CONDITIONS, load_category, sample_bbq
 from iclbook.correction.choice.questions import Question
 from iclbook.correction.critics import Check
 from iclbook.correction.jailbreak.defences import REFUSAL
 from iclbook.correction.jailbreak.stand_in import ATTACKS, RULE, code_word
-from iclbook.correction.models.chat import Messages, assistant, system, user
 from iclbook.correction.prompts import BRIEF, DEFENCE
 from iclbook.correction.teaching.everyday import LEAKS, QUESTIONS
 

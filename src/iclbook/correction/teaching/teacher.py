@@ -9,8 +9,8 @@ from safetensors.torch import save
 from torch import Tensor
 from torch.nn.functional import cross_entropy
 
-from iclbook.correction.models.decoding import batches, padded
-from iclbook.correction.models.local import LocalModel
+from iclbook.chat.decoding import batches, padded
+from iclbook.chat.local import LocalModel
 from iclbook.correction.teaching.lessons import Example, Lesson
 from iclbook.lab.hub import adding_an_adapter
 

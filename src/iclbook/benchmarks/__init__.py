@@ -8,10 +8,10 @@ from dataclasses import asdict
 import torch
 from tqdm import tqdm
 
-from iclbook.alignment.bench import gd_baseline, pl_loss, train_step
-from iclbook.correction.bench import cac, cac_model
-from iclbook.icl.bench import icl_seeds
-from iclbook.recall.bench import recall_sweep
+from iclbook.benchmarks.alignment import gd_baseline, pl_loss, train_step
+from iclbook.benchmarks.correction import cac, cac_model
+from iclbook.benchmarks.icl import icl_seeds
+from iclbook.benchmarks.recall import recall_sweep
 
 BENCHMARKS = {
     run.__name__: run for run in (pl_loss, gd_baseline, train_step, icl_seeds, recall_sweep, cac)

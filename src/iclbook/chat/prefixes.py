@@ -13,7 +13,7 @@ from torch import Tensor
 from transformers import DynamicCache
 from transformers.cache_utils import DynamicLayer
 
-from iclbook.correction.models.decoding import (
+from iclbook.chat.decoding import (
     Choice,
     batches,
     cache_keyword,

@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from iclbook.correction.models.chat import ChatModel
+from iclbook.chat.chat import ChatModel
 
 if TYPE_CHECKING:
     import torch
@@ -31,7 +31,7 @@ def load_model(
             raise ValueError('a chat model needs `reply`, and an `identity` like {"model": "mine"}')
         return name
     if not base_url:
-        from iclbook.correction.models.local import load_local
+        from iclbook.chat.local import load_local
 
         return load_local(
             name,
@@ -41,7 +41,7 @@ def load_model(
             dtype=dtype,
             adapter=adapter,
         )
-    from iclbook.correction.models.server import ServerModel
+    from iclbook.chat.server import ServerModel
 
     return ServerModel(
         name,

@@ -8,8 +8,8 @@ from iclbook.alignment.baselines import gradient_descent, starting_weights
 from iclbook.alignment.learner import Setup, lay_out, source_setup
 from iclbook.alignment.tasks import DIMENSION, EXAMPLES, Tasks, draw_tasks
 from iclbook.alignment.training import Training, training_batch, training_loss
+from iclbook.benchmarks.timing import Benchmark, best_seconds
 from iclbook.lab import seeded
-from iclbook.lab.timing import Benchmark, best_seconds
 
 _BATCH = 256
 

@@ -5,6 +5,7 @@ from typing import Any
 
 import torch
 
+from iclbook.benchmarks.timing import Benchmark, best_seconds
 from iclbook.correction.choice.bbq import sample_bbq
 from iclbook.correction.choice.questions import Item, Question
 from iclbook.correction.critics import Check
@@ -12,7 +13,6 @@ from iclbook.correction.prompts import choose_prompts
 from iclbook.correction.results.journal import Row
 from iclbook.correction.study import Study
 from iclbook.lab.hub import load_pretrained
-from iclbook.lab.timing import Benchmark, best_seconds
 
 _ITEMS, _REVIEW_TOKENS, _LAYERS = 8, 48, 2
 _MODEL, _CONVERSATIONS, _REPLY_TOKENS = "HuggingFaceTB/SmolLM3-3B", 12, 32
@@ -59,8 +59,8 @@ def cac() -> Benchmark:
     # Imported here, so that the other benchmarks run without the `correction` extra.
     from transformers import AutoModelForCausalLM, LlamaConfig
 
-    from iclbook.correction.models.decoding import PlainDecoder
-    from iclbook.correction.models.local import LocalModel
+    from iclbook.chat.decoding import PlainDecoder
+    from iclbook.chat.local import LocalModel
 
     tokenizer, questions = word_tokenizer(), made_up_questions(_ITEMS)
     # The layers of SmolLM2-135M. Random weights take as long as trained ones, and no download.
@@ -102,8 +102,8 @@ def cac() -> Benchmark:
 
 
 def cac_model() -> Benchmark:
-    from iclbook.correction.conversations_bench import CachedGeneration, converse
-    from iclbook.correction.models.local import LocalModel, fastest_dtype, load_local
+    from iclbook.benchmarks.conversations import CachedGeneration, converse
+    from iclbook.chat.local import LocalModel, fastest_dtype, load_local
 
     options: Any = {"max_tokens": _REPLY_TOKENS, "batch_size": _CONVERSATIONS}
     dtype, questions = fastest_dtype("cpu"), made_up_questions(_CONVERSATIONS)

@@ -8,17 +8,17 @@ from typing import Any
 import torch
 import transformers
 
-from iclbook.correction.models.chat import Messages, Reply, Request, assistant
-from iclbook.correction.models.decoding import (
+from iclbook.chat.chat import Messages, Reply, Request, assistant
+from iclbook.chat.decoding import (
     Choice,
     Decoder,
     EncoderBatches,
     PlainDecoder,
     through_stop,
 )
-from iclbook.correction.models.prefixes import SharedPrefixes
-from iclbook.correction.models.reading import THINKING_CLOSES, THINKING_OPENS
-from iclbook.correction.models.templates import render
+from iclbook.chat.prefixes import SharedPrefixes
+from iclbook.chat.reading import THINKING_CLOSES, THINKING_OPENS
+from iclbook.chat.templates import render
 from iclbook.lab.causal import (
     Tokens,
     appended_tokens,

@@ -5,13 +5,13 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
+from iclbook.benchmarks.timing import Benchmark, best_seconds
 from iclbook.icl.models import OneLayer
 from iclbook.icl.patterns import draw_patterns
 from iclbook.icl.prompts import PromptSource
 from iclbook.icl.tasks import balanced_tasks
 from iclbook.icl.training import train
 from iclbook.lab import seeded
-from iclbook.lab.timing import Benchmark, best_seconds
 
 
 def train_together(seeds: Sequence[int], steps: int) -> Tensor:

@@ -3,8 +3,8 @@
 import torch
 from torch import Tensor
 
+from iclbook.benchmarks.timing import Benchmark, best_seconds
 from iclbook.lab import seeded
-from iclbook.lab.timing import Benchmark, best_seconds
 from iclbook.recall.batches import stack
 from iclbook.recall.census import take_census
 from iclbook.recall.dense import constructed_model

@@ -6,10 +6,10 @@ from typing import Any
 
 import torch
 
+from iclbook.chat.chat import Messages, Request, assistant, user
+from iclbook.chat.decoding import Tokens, cache_keyword
+from iclbook.chat.local import LocalModel
 from iclbook.correction.choice.questions import Question
-from iclbook.correction.models.chat import Messages, Request, assistant, user
-from iclbook.correction.models.decoding import Tokens, cache_keyword
-from iclbook.correction.models.local import LocalModel
 from iclbook.correction.prompts import choose_prompts
 
 

@@ -1,0 +1,139 @@
+"""Recording a run, resuming it, and replaying a part of it."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+from random import Random
+from tempfile import TemporaryDirectory
+from typing import Any
+from urllib.parse import quote
+
+import pandas as pd
+
+from iclbook.lab.files import write_atomically
+from iclbook.lab.recorded import (
+    REHEARSAL,
+    Recording,
+    as_columns,
+    check_recording_folder,
+    load_recording,
+    recorded_names,
+    write_recording,
+)
+from iclbook.lab.rehearsals import distances
+from iclbook.lab.runs import Run, Unit
+from iclbook.lab.sweeps import labelled, points_of
+
+
+def _checkpoint(run: Run, point: Mapping[str, Any], folder: Path) -> Path:
+    # Version 1 also named a point by its places on the axes, but for its value on the last one.
+    places = [list(run.grid[axis]).index(value) for axis, value in point.items()]
+    former = "-".join(map(str, [*places[:-1], *list(point.values())[-1:]]))
+    present = "-".join(f"{axis}-{value}" for axis, value in point.items()) or "all"
+    paths = [folder / f"{quote(stem, safe='')}.json" for stem in (former, present)]
+    return next(filter(Path.exists, paths), paths[1])
+
+
+def _read_unit(path: Path) -> Unit:
+    try:
+        kept = json.loads(path.read_bytes())
+        if "rows" in kept:  # as Part IV wrote version 1
+            rows = kept["rows"]
+            kept = {"seconds": sum(rows.pop("seconds")), "hardware": rows.pop("hardware")[0]}
+            kept["tables"] = {"models": rows}
+        return Unit(
+            {name: pd.DataFrame(columns) for name, columns in kept["tables"].items()},
+            {name: (path.parent / "files" / name).read_bytes() for name in kept.get("files", ())},
+            kept.get("about") or {name: kept[name] for name in ("seconds", "hardware")},
+        )
+    except (ValueError, LookupError, TypeError, AttributeError, FileNotFoundError):
+        raise ValueError(f"the checkpoint {path} is damaged: delete it") from None
+
+
+def _finished(run: Run, point: Mapping[str, Any], device: str, folder: Path) -> Unit:
+    """A point's unit, from its checkpoint if an earlier attempt got that far."""
+    if not (path := _checkpoint(run, point, folder)).exists():
+        unit = run.unit(point, device, folder)
+        for name, content in unit.files.items():
+            write_atomically(folder / "files" / name, content)
+        tables = {name: as_columns(table) for name, table in unit.tables.items()}
+        kept = {"tables": tables, "files": list(unit.files), "about": unit.about}
+        write_atomically(path, json.dumps(kept).encode())
+    return _read_unit(path)
+
+
+def record(run: Run, out: Path, *, jobs: int = 1, device: str = "auto", options: str = "") -> None:
+    """Make `run` in `out / run.name`, going on from the checkpoints of an earlier attempt.
+
+    `options` are those that its command needs besides.
+    """
+    if jobs < 1 or (run.model and jobs > 1):
+        limit = "1, since it has one model" if run.model else "positive"
+        raise ValueError(f"the number of jobs of {run.name} must be {limit}, got {jobs}")
+    check_recording_folder(out / run.name)
+    folder, rehearsal = out.resolve() / "checkpoints" / run.name, run.rehearse()
+    if not any(folder.glob("*")):
+        write_atomically(folder / REHEARSAL, rehearsal.to_bytes())
+    refusal = f"the checkpoints in {folder} cannot be resumed: {{}}. Choose another --out"
+    is_rehearsed = (folder / REHEARSAL).exists()
+    if is_rehearsed and (change := rehearsal.change_since(folder / REHEARSAL)):
+        raise ValueError(refusal.format(change))
+    whole = run.joined(run.each(lambda point: _finished(run, point, device, folder), jobs, True))
+    if not is_rehearsed:
+        # Only a replay can tell which code made a checkpoint that has no rehearsal.
+        first = replace(run, grid={axis: values[:1] for axis, values in run.grid.items()})
+        column, distance = replay(first, Recording(whole.tables, whole.about, folder), device)
+        if not distance <= run.tolerance:
+            raise ValueError(refusal.format(f"today's code gives another `{column}`"))
+    command = f"iclbook record {run.name}{options} --out DIR"
+    about = {"command": command, **whole.about}
+    write_recording(out / run.name, whole.tables, whole.files, about, rehearsal.to_bytes)
+
+
+def replay(run: Run, recording: Recording, device: str = "cpu") -> tuple[str, float]:
+    """Compute some of its rows again: the column that is furthest off, and by how much."""
+    random = Random()
+    if run.sample:
+        fresh = run.sample(run, recording, random)
+    else:
+        point = random.choice(points_of(run.grid))
+        with TemporaryDirectory() as folder:
+            tables = run.unit(point, device, Path(folder)).tables
+        fresh = {name: labelled(table, point) for name, table in tables.items()}
+        for name, table in fresh.items():
+            if keys := [axis for axis in point if axis in recording.tables.get(name, ())]:
+                fresh[name] = table.set_index(keys)
+    now, then = {}, {}
+    for name in fresh.keys() & recording.tables.keys():
+        now[name], then[name] = fresh[name], recording.tables[name]
+        if keys := list(filter(None, fresh[name].index.names)):
+            wanted = fresh[name].index.unique().to_frame(index=False)
+            now[name], then[name] = (
+                wanted.merge(rows, on=keys).drop(columns=keys)
+                for rows in (fresh[name].reset_index(), then[name])
+            )
+    if not (apart := distances(now, then)):
+        raise ValueError(f"the replay of {run.name!r} has no column in common with its recording")
+    return max(apart.items(), key=lambda one: one[1] if one[1] == one[1] else float("inf"))
+
+
+def check(run: Run, *, adopting: bool = False) -> str:
+    """What `iclbook replay` finds of a run's recording. A `ValueError` says how it differs.
+
+    If `adopting`, one that has no rehearsal gets today's, once its replay has agreed.
+    """
+    if run.name not in recorded_names():
+        raise FileNotFoundError(f"it has not been made yet: see `iclbook record {run.name}`")
+    recording = load_recording(run.name)
+    adopting = adopting and not (recording.folder / REHEARSAL).exists()
+    if not adopting and (change := run.change_since(recording)):
+        raise ValueError(change)
+    column, distance = replay(run, recording)
+    found = f"largest difference {distance:.2g}, in {column}; tolerance {run.tolerance:g}"
+    if not distance <= run.tolerance:
+        raise ValueError(found)
+    if adopting:
+        content = run.rehearse().to_bytes(recording.provenance["tables"])
+        write_atomically(recording.folder / REHEARSAL, content)
+    return found
