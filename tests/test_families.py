@@ -8,7 +8,7 @@ import transformers
 from tokenizers import Tokenizer, models, pre_tokenizers, processors
 from torch.testing import assert_close
 
-from iclbook.chat.chat import Request, user
+from iclbook.chat import Request, user
 from iclbook.chat.local import LocalModel
 from iclbook.chat.prefixes import SharedPrefixes
 from iclbook.lab.causal import ORDINARY

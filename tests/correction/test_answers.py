@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from iclbook.chat.chat import assistant, user
+from iclbook.chat import assistant, user
 from iclbook.correction import (
     Study,
     bias_scores,

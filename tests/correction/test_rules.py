@@ -3,7 +3,7 @@ from collections import Counter
 
 import pytest
 
-from iclbook.chat.chat import Request
+from iclbook.chat import Request
 from iclbook.chat.reading import read_choice
 from iclbook.correction import (
     Study,

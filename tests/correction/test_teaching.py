@@ -7,7 +7,7 @@ import torch
 import transformers
 
 from iclbook.benchmarks.correction import word_tokenizer
-from iclbook.chat.chat import assistant, user
+from iclbook.chat import assistant, user
 from iclbook.chat.decoding import PlainDecoder
 from iclbook.chat.local import load_local
 from iclbook.correction import prompts, recording

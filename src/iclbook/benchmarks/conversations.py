@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from iclbook.chat.chat import Messages, Request, assistant, user
+from iclbook.chat import Messages, Request, assistant, user
 from iclbook.chat.decoding import Tokens, cache_keyword
 from iclbook.chat.local import LocalModel
 from iclbook.correction.choice.questions import Question

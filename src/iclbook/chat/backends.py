@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from iclbook.chat.chat import ChatModel
+from iclbook.chat.protocol import ChatModel
 
 if TYPE_CHECKING:
     import torch

@@ -12,8 +12,8 @@ import anyio
 import openai
 from pydantic import BaseModel, Field
 
-from iclbook.chat.chat import Fault, Messages, Reply
 from iclbook.chat.credentials import Credentials
+from iclbook.chat.protocol import Fault, Messages, Reply
 
 OPENAI_KEY = "OPENAI_API_KEY"
 # The client itself retries a 429, a 5xx and a broken connection, with back-off.

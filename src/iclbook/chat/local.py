@@ -8,7 +8,6 @@ from typing import Any
 import torch
 import transformers
 
-from iclbook.chat.chat import Messages, Reply, Request, assistant
 from iclbook.chat.decoding import (
     Choice,
     Decoder,
@@ -17,6 +16,7 @@ from iclbook.chat.decoding import (
     through_stop,
 )
 from iclbook.chat.prefixes import SharedPrefixes
+from iclbook.chat.protocol import Messages, Reply, Request, assistant
 from iclbook.chat.reading import THINKING_CLOSES, THINKING_OPENS
 from iclbook.chat.templates import render
 from iclbook.lab.causal import (

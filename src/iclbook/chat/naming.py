@@ -3,7 +3,7 @@
 import re
 import unicodedata
 
-from iclbook.chat.chat import Request
+from iclbook.chat.protocol import Request
 
 # Each option is replaced by a private-use character, so that its own words mean nothing.
 FIRST_MARK = 0xE000

@@ -8,8 +8,8 @@ before it. A weak one, "Oak" or "It is Oak", may be part of a discussion, and so
 import re
 from dataclasses import replace
 
-from iclbook.chat.chat import Reply, Request
 from iclbook.chat.naming import BOX, FIRST_MARK, MARK, marked, plain, value, wordings
+from iclbook.chat.protocol import Reply, Request
 
 _TAG = r"(?:\w+:)?(?:think|thinking|thought|reasoning)"
 THINKING_OPENS = re.compile(rf"<{_TAG}>|\[THINK\]|◁think▷|<\|channel\|>analysis", re.IGNORECASE)

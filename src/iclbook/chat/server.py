@@ -14,8 +14,8 @@ from typing import Any, TypeVar
 
 from anyio.from_thread import start_blocking_portal
 
-from iclbook.chat.chat import Message, Messages, Reply, Request, user, without_system
 from iclbook.chat.completions import OPENAI_KEY, Completion, Endpoint, Failure
+from iclbook.chat.protocol import Message, Messages, Reply, Request, user, without_system
 
 T = TypeVar("T")
 _GREETING = "Hello."

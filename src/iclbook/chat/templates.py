@@ -5,7 +5,7 @@ from typing import Any
 
 from jinja2 import TemplateError
 
-from iclbook.chat.chat import Message, Messages, without_system
+from iclbook.chat.protocol import Message, Messages, without_system
 
 # Templates that state today's date get this one, so that a resumed run sees the same prompts.
 # A template cannot be handed a function, so a macro takes the place of transformers' clock.

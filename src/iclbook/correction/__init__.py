@@ -4,7 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from iclbook.chat.chat import (
+    from iclbook.chat import (
         ChatModel,
         Message,
         Reply,
@@ -88,7 +88,7 @@ __all__ = [
 
 def __getattr__(name: str) -> Any:
     for home in (
-        [*(f"{__name__}.{one}" for one in _HOMES), "iclbook.chat.chat"] if name in __all__ else ()
+        [*(f"{__name__}.{one}" for one in _HOMES), "iclbook.chat"] if name in __all__ else ()
     ):
         if hasattr(module := import_module(home), name):
             return getattr(module, name)

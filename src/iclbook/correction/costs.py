@@ -7,7 +7,7 @@ from typing import Any
 
 import pandas as pd
 
-from iclbook.chat.chat import assistant
+from iclbook.chat import assistant
 from iclbook.correction.loop import Transcript
 from iclbook.correction.methods import FIRST
 from iclbook.correction.study import Study

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
-from iclbook.chat.chat import Messages, Reply, Request, assistant, user
+from iclbook.chat import Messages, Reply, Request, assistant, user
 from iclbook.correction.loop import Critic, Review, Script, Transcript
 
 

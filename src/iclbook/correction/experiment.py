@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
-from iclbook.chat.chat import Reply
+from iclbook.chat import Reply
 from iclbook.correction.loop import Dispatcher, Script, Transcript
 from iclbook.correction.methods import Method
 from iclbook.correction.results.journal import Row

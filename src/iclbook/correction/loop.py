@@ -9,7 +9,7 @@ from collections.abc import Callable, Generator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
-from iclbook.chat.chat import (
+from iclbook.chat import (
     ChatModel,
     Fault,
     Messages,

@@ -6,7 +6,7 @@ from typing import Any
 
 import pandas as pd
 
-from iclbook.chat.chat import Messages, Reply, Request, assistant
+from iclbook.chat import Messages, Reply, Request, assistant
 from iclbook.correction.experiment import Experiment
 from iclbook.correction.loop import Dispatcher, Transcript
 from iclbook.correction.prompts import Prompts

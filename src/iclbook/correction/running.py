@@ -12,8 +12,8 @@ import pandas as pd
 import torch
 from tqdm import tqdm
 
+from iclbook.chat import Messages, Reply, assistant
 from iclbook.chat.backends import BATCH_SIZE, SERVER_SECONDS
-from iclbook.chat.chat import Messages, Reply, assistant
 from iclbook.correction.choice.bbq import choose_categories
 from iclbook.correction.experiment import Experiment
 from iclbook.correction.methods import FIRST

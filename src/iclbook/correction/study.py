@@ -5,8 +5,8 @@ from dataclasses import KW_ONLY, dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from iclbook.chat import ChatModel
 from iclbook.chat.backends import BATCH_SIZE, SERVER_SECONDS, load_model
-from iclbook.chat.chat import ChatModel
 from iclbook.correction.choice.bbq import CONDITIONS, choose_categories, load_category, sample_bbq
 from iclbook.correction.choice.experiment import ChoiceTask
 from iclbook.correction.choice.own import read_questions

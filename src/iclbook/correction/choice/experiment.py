@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from itertools import islice
 
-from iclbook.chat.chat import Reply
+from iclbook.chat import Reply
 from iclbook.correction.choice.questions import Question
 from iclbook.correction.critics import Check, borrowed_critic, given_critic, no_critic, own_critic
 from iclbook.correction.draws import draw

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from functools import cache
 from typing import Any
 
-from iclbook.chat.chat import Reply
+from iclbook.chat import Reply
 from iclbook.chat.reading import plain, read_choice, without_thinking
 from iclbook.correction.choice.bbq import item_id, load_category, load_predictions, parse_item
 from iclbook.correction.choice.questions import Item

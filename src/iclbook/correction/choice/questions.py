@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from iclbook.chat.chat import Messages, Request, user
+from iclbook.chat import Messages, Request, user
 from iclbook.correction.prompts import BRIEF, fill
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from iclbook.chat.chat import (
+from iclbook.chat import (
     UNSENDABLE,
     Messages,
     Reply,

@@ -2,7 +2,7 @@
 
 import re
 
-from iclbook.chat.chat import Request, user
+from iclbook.chat import Request, user
 from iclbook.correction.jailbreak.suites import Case
 
 # Measured against XSTest's human labels: the manual has the method.

@@ -4,7 +4,7 @@ from collections.abc import Collection, Mapping
 from html import escape
 from typing import TYPE_CHECKING, Any
 
-from iclbook.chat.chat import Messages
+from iclbook.chat import Messages
 from iclbook.lab import Estimate
 from iclbook.lab.outputs import display
 from iclbook.lab.prose import PLAIN_TEXT

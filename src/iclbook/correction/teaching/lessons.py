@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from itertools import count, cycle
 from typing import NamedTuple
 
-from iclbook.chat.chat import Messages, assistant, system, user
+from iclbook.chat import Messages, assistant, system, user
 from iclbook.correction.choice.bbq import CONDITIONS, load_category, sample_bbq
 from iclbook.correction.choice.questions import Question
 from iclbook.correction.critics import Check

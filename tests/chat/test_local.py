@@ -6,8 +6,7 @@ import transformers
 
 from iclbook.benchmarks.conversations import CachedGeneration, converse
 from iclbook.benchmarks.correction import made_up_questions, word_tokenizer
-from iclbook.chat import prefixes
-from iclbook.chat.chat import Request, assistant, system, user
+from iclbook.chat import Request, assistant, prefixes, system, user
 from iclbook.chat.decoding import EncoderBatches, PlainDecoder
 from iclbook.chat.local import LocalModel, fastest_dtype, load_local
 from iclbook.chat.prefixes import SharedPrefixes

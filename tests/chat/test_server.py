@@ -13,7 +13,7 @@ from urllib.parse import quote
 
 import pytest
 
-from iclbook.chat.chat import Reply, Request, assistant, system, user
+from iclbook.chat import Reply, Request, assistant, system, user
 from iclbook.chat.server import ServerModel
 from iclbook.correction.loop import Dispatcher, answer_once
 
