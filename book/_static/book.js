@@ -12,6 +12,9 @@ function filterScoreboard(form) {
     for (const row of rows) row.hidden = wanted.some(([name, value]) => row.dataset[name] !== value);
     table.hidden = rows.every((row) => row.hidden);
   }
+  const address = new URL(location);
+  address.search = new URLSearchParams(wanted);
+  history.replaceState(null, "", address);
   const count = document.querySelectorAll("table.scoreboard tr:not([hidden])").length;
   form.querySelector("output").value = `${count} shown`;
 }
@@ -45,6 +48,10 @@ addEventListener("DOMContentLoaded", () => {
   }
   for (const form of document.querySelectorAll("form.scoreboard-filter")) {
     form.hidden = false;
+    for (const [name, value] of new URLSearchParams(location.search)) {
+      const menu = form.elements.namedItem(name);
+      if (menu && [...menu.options].some((option) => option.value === value)) menu.value = value;
+    }
     form.addEventListener("change", () => filterScoreboard(form));
     // A browser restores the choices when the reader comes back.
     addEventListener("pageshow", () => filterScoreboard(form));
@@ -58,11 +65,18 @@ addEventListener("DOMContentLoaded", () => {
   }
 });
 
-// Paper cannot unfold a solution or a card.
+// Paper is white, and cannot unfold a solution or a card.
 addEventListener("beforeprint", () => {
   const folded = document.querySelectorAll(
     "article details:not(.hide, [open]), .tag_solution details:not([open])",
   );
+  const page = document.documentElement.dataset;
+  const theme = page.theme;
   folded.forEach((one) => (one.open = true));
-  addEventListener("afterprint", () => folded.forEach((one) => (one.open = false)), { once: true });
+  page.theme = "light";
+  const restore = () => {
+    folded.forEach((one) => (one.open = false));
+    page.theme = theme;
+  };
+  addEventListener("afterprint", restore, { once: true });
 });

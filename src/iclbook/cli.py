@@ -34,7 +34,7 @@ def _run(arguments: argparse.Namespace) -> int:
     from iclbook.press import ledger, results, sweeps
     from iclbook.press.chapters import load_chapters
     from iclbook.press.parameters import job_count
-    from iclbook.press.runner import run_chapters
+    from iclbook.press.runner import run_chapters, run_live
 
     layout = find_layout(arguments.out)
     chapters = load_chapters(layout.root, arguments.chapters)
@@ -46,7 +46,8 @@ def _run(arguments: argparse.Namespace) -> int:
         results.check_folder(layout.out, [plan.name for plan in plans])
     executed = {}
     try:
-        executed = run_chapters(plans, layout.cache, jobs, arguments.force)
+        run = run_live if arguments.live else run_chapters
+        executed = run(plans, layout.cache, jobs, arguments.force)
     except ChapterError as error:
         executed = error.notebooks
         raise
@@ -166,6 +167,7 @@ def _parser() -> argparse.ArgumentParser:
     run.add_argument("--timeout", type=int, metavar="SECONDS", help="time limit of a chapter")
     run.add_argument("--out", type=Path, metavar="DIR", help="for notebooks, figures and claims")
     run.add_argument("--force", action="store_true", help="run even what is cached")
+    run.add_argument("--live", action="store_true", help="compute what would be recorded")
     run.set_defaults(command=_run)
 
     lab = commands.add_parser("lab", help="open your own copies of the notebooks in JupyterLab")

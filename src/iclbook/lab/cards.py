@@ -39,11 +39,16 @@ def badge(verdict: str) -> str:
 
 
 def whose(record: dict[str, Any]) -> str:
-    """The model that a verdict is about, and whether it comes from a recording. May be empty."""
-    model, evidence = record.get("model"), record.get("evidence")
-    if model:
-        return f"{model}, {evidence}"
-    return "recorded" if evidence == "recorded" else ""
+    """The model that a verdict is about, and whether its evidence is live or recorded."""
+    return ", ".join(str(one) for one in (record.get("model"), record.get("evidence")) if one)
+
+
+def heading(record: dict[str, Any]) -> str:
+    """The verdict and the statement as HTML, with what a reader must know to weigh them."""
+    origin = [whose(record)] if whose(record) != "live" else []
+    origin += [record["setting"]] if record["setting"] in ("scaled", "substitute") else []
+    marks = f" <small>[{escape(', '.join(origin))}]</small>" if origin else ""
+    return f"{badge(record['verdict'])} <b>{escape(record['statement'])}</b>{marks}"
 
 
 def describe_estimate(value: float, interval: Sequence[float] | None) -> str:
@@ -124,12 +129,10 @@ def card(record: dict[str, Any], checks: Sequence[Check]) -> dict[str, str]:
         None,
         record["verdict"],
     )
-    origin = f" [{whose(record)}]" if whose(record) else ""
     html = (
         f'<details class="claim" id="{escape(anchor(record["id"]))}" '
         f'style="{_box(record["verdict"])}"{" open" * (record["headline"] or is_surprise)}>'
-        f"<summary>{badge(record['verdict'])} <b>{escape(record['statement'])}</b>"
-        f"{escape(origin)}</summary>"
+        f"<summary>{heading(record)}</summary>"
         f'<div style="margin-top:.4em">Criterion: {escape(record["criterion"])}</div>'
         '<ul style="margin:.3em 0">'
         + "".join(f"<li>{escape(line)}</li>" for line in lines)
@@ -137,5 +140,5 @@ def card(record: dict[str, Any], checks: Sequence[Check]) -> dict[str, str]:
         + "".join(f"<div><i>{escape(note)}</i></div>" for note in _notes(record))
         + f'<div style="font-size:.85em;opacity:.8">{escape(" · ".join(footer))}</div></details>'
     )
-    heading = f"{record['verdict']}: {record['statement']} ({record['id']}){origin}"
-    return {"text/html": html, "text/plain": "\n".join([heading, *lines, *_notes(record)])}
+    title = f"{record['verdict']}: {record['statement']} ({record['id']}) [{whose(record)}]"
+    return {"text/html": html, "text/plain": "\n".join([title, *lines, *_notes(record)])}

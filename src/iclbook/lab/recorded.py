@@ -127,14 +127,23 @@ def recorded_names(root: Path | None = None) -> list[str]:
 
 
 def load_recording(name: str, *, root: Path | None = None) -> Recording:
-    """Read the run in `root / name`: by default, one of those that come with the book."""
+    """Read the run in `root / name`: by default, one of those that come with the book.
+
+    This does not ask whether today's code would give it. For that, use `Run.rows`.
+    """
+    if recording := find_recording(name, root):
+        return recording
+    known = ", ".join(recorded_names(root)) or "none"
+    raise ValueError(f"no recorded run {name!r}: choose from {known}")
+
+
+def find_recording(name: str, root: Path | None = None) -> Recording | None:
     folder = (root or RECORDED) / name
-    if not (folder / "provenance.json").is_file():
-        known = ", ".join(recorded_names(root)) or "none"
-        raise ValueError(f"no recorded run {name!r}: choose from {known}")
     try:
         provenance = json.loads((folder / "provenance.json").read_bytes())
         found = provenance["format_version"]
+    except (FileNotFoundError, NotADirectoryError):
+        return None
     except (ValueError, KeyError, TypeError):
         raise ValueError(f"the provenance of the recorded run {name!r} is damaged") from None
     if found != FORMAT_VERSION:

@@ -17,8 +17,7 @@ from iclbook.lab.recorded import (
     Recording,
     as_columns,
     check_recording_folder,
-    load_recording,
-    recorded_names,
+    find_recording,
     write_recording,
 )
 from iclbook.lab.rehearsals import distances
@@ -123,9 +122,8 @@ def check(run: Run, *, adopting: bool = False) -> str:
 
     If `adopting`, one that has no rehearsal gets today's, once its replay has agreed.
     """
-    if run.name not in recorded_names():
+    if not (recording := find_recording(run.name)):
         raise FileNotFoundError(f"it has not been made yet: see `iclbook record {run.name}`")
-    recording = load_recording(run.name)
     adopting = adopting and not (recording.folder / REHEARSAL).exists()
     if not adopting and (change := run.change_since(recording)):
         raise ValueError(change)

@@ -16,16 +16,16 @@ import pandas as pd
 import torch
 from tqdm import tqdm
 
-from iclbook.lab import recorded
 from iclbook.lab.cards import duration, footnote
 from iclbook.lab.claims import show_not_run
 from iclbook.lab.devices import describe_hardware, pick_device
 from iclbook.lab.outputs import display
-from iclbook.lab.recorded import REHEARSAL, Recording, Rows, Tables, load_recording
+from iclbook.lab.recorded import REHEARSAL, Recording, Rows, Tables, find_recording
 from iclbook.lab.rehearsals import Rehearsal, flat
 from iclbook.lab.sweeps import Grid, labelled, map_points, points_of
 
 LIVE = "ICLBOOK_LIVE"
+_UNRECORDED = Recording({}, {}, Path())
 
 
 @dataclass(frozen=True)
@@ -102,19 +102,21 @@ class Run:
     def joined(self, units: Iterable[Unit]) -> Unit:
         """The units of the whole grid as one, with each point's values as columns."""
         pieces: dict[str, list[pd.DataFrame]] = {}
-        files, facts, hardware, seconds = {}, {}, {}, 0.0
+        files: dict[str, bytes] = {}
+        facts: dict[str, Any] = {}
+        hardware, seconds = [], 0.0
         for point, unit in zip(points_of(self.grid), units, strict=True):
             for name, table in unit.tables.items():
                 pieces.setdefault(name, []).append(labelled(table, point))
             about = dict(unit.about)
             seconds += about.pop("seconds")
-            hardware[about.pop("hardware")] = None
+            hardware.append(about.pop("hardware"))
             if clash := [name for name in about if facts.get(name, about[name]) != about[name]]:
                 raise ValueError(f"the parts of {self.name!r} differ in their {clash[0]}")
             files, facts = files | unit.files, facts | about
         about = {
             "seeds": facts.pop("seeds", list(self.grid.get("seed", [self.settings.get("seed")]))),
-            "hardware": "; ".join(hardware),
+            "hardware": "; ".join(dict.fromkeys(hardware)),
             "seconds": round(seconds, 1),
             "settings": flat({**self.settings, **self.grid}) | facts,
         }
@@ -143,15 +145,15 @@ class Run:
         If fresh ones would take `long`, or their model cannot be had, `not_run` says so. The
         tables are then the recording's, for figures only, or none. `live` ignores the recording.
         """
-        old, change = Recording({}, {}, Path()), "it has not been recorded"
-        if not live and (recorded.RECORDED / self.name / "provenance.json").exists():
-            old = load_recording(self.name)
-            change = self.change_since(old) or ""
-        command = old.provenance.get("command", f"iclbook record {self.name} --out DIR")
-        stale = Rows(**vars(old), evidence="recorded", model=self.model)
+        if live:
+            old, change = _UNRECORDED, None
+        else:
+            old = find_recording(self.name) or _UNRECORDED
+            change = self.change_since(old) if old.tables else "it has not been recorded"
+        kept = Rows(**vars(old), evidence="recorded" if old.tables else "live", model=self.model)
         if live or os.environ.get(LIVE) or (change and not self.long):
             if old.tables and change:
-                self._say(f"runs now, and not from its recording: {change}", old)
+                self._tell(old, f"runs now, and not from its recording: {change}")
             try:
                 return self._fresh(device)
             except OSError as error:
@@ -159,21 +161,22 @@ class Run:
                     raise
                 missing = str(error)
         elif change:
+            self._tell(old, "is too long to run unasked")
+            command = old.provenance.get("command", f"iclbook record {self.name} --out DIR")
             missing = f"{change}. Give `--live`, or record it with `{command}`."
-            missing += " Until then, figures and numbers from it are the old ones." * bool(
-                old.tables
-            )
+            if old.tables:
+                missing += " Until then, the figures and numbers from it are the old ones."
         else:
-            took = duration(old.provenance["seconds"])
-            self._say(f"is recorded: {took} on {old.provenance['hardware']}", old)
-            return stale
+            took, hardware = duration(old.provenance["seconds"]), old.provenance["hardware"]
+            self._tell(old, f"is recorded. It took {took} on {hardware}")
+            return kept
         show_not_run(f"The run {self.name}", missing)
-        evidence = "recorded" if old.tables else "live"
-        return replace(stale, evidence=evidence, not_run=f"{self.name}: {missing}")
+        return replace(kept, not_run=f"{self.name}: {missing}")
 
-    def _say(self, what: str, recording: Recording) -> None:
+    def _tell(self, recording: Recording, what: str) -> None:
+        """The note tells the press which runs a chapter asked for, and how long they take."""
         text = f"The run {self.name}{f' of {self.model}' * bool(self.model)} {what}."
-        note = {"name": self.name, "seconds": recording.provenance["seconds"]}
+        note = {"name": self.name, "seconds": recording.provenance.get("seconds")}
         display(footnote(text), raw=True, metadata={"iclbook": {"run": note}})
 
     def _fresh(self, device: str | torch.device) -> Rows:

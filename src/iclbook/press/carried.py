@@ -28,6 +28,19 @@ def is_unfinished(notebook: NotebookNode) -> bool:
     return "unfinished" in notebook.metadata.get("iclbook", {})
 
 
+def has_tag(cell: NotebookNode, tag: str) -> bool:
+    return tag in cell.metadata.get("tags", [])
+
+
+def pages_of(name: str, notebook: NotebookNode) -> dict[str, NotebookNode]:
+    """The chapter's own cells under `name`, and those of its checks under `checks/name`."""
+    pages: dict[str, NotebookNode] = {}
+    for cell in notebook.cells:
+        page = f"checks/{name}" if has_tag(cell, "checks") else name
+        pages.setdefault(page, NotebookNode({**notebook, "cells": []})).cells.append(cell)
+    return pages
+
+
 def note_of(output: NotebookNode) -> dict[str, Any]:
     return output.get("metadata", {}).get("iclbook", {})
 

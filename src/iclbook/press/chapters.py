@@ -13,6 +13,7 @@ import yaml
 from nbformat import NotebookNode
 
 from iclbook.extras import CORRECTION_MODULES
+from iclbook.press.carried import has_tag
 from iclbook.press.errors import UsageError, unknown
 from iclbook.press.imports import used_libraries
 from iclbook.press.layout import PACKAGE
@@ -23,8 +24,10 @@ _REQUIRED = ("profile", "seed", "device")
 
 @dataclass(frozen=True)
 class Chapter:
+    """`notebook` has its cells, and then those of its checks. `texts` has their files."""
+
     name: str
-    text: str
+    texts: dict[str, str]
     notebook: NotebookNode
     defaults: dict[str, Any]
 
@@ -56,19 +59,15 @@ class Chapter:
         if source not in self.code:
             return "a cell"
         place = f"code cell {self.code.index(source) + 1}"
-        offset = self.text.find(f"\n{source}")
-        if offset < 0:
-            return place
-        line = self.text.count("\n", 0, offset) + 2
-        return f"{place} (chapters/{self.name}.py, line {line})"
+        for file, text in self.texts.items():
+            if (offset := text.find(f"\n{source}")) >= 0:
+                line = text.count("\n", 0, offset) + 2
+                return f"{place} (chapters/{file}, line {line})"
+        return place
 
 
 def is_parameters(cell: NotebookNode) -> bool:
-    return "parameters" in cell.metadata.get("tags", [])
-
-
-def is_solution(cell: NotebookNode) -> bool:
-    return "solution" in cell.metadata.get("tags", [])
+    return has_tag(cell, "parameters")
 
 
 def _defaults(name: str, notebook: NotebookNode) -> dict[str, Any]:
@@ -93,26 +92,24 @@ def _defaults(name: str, notebook: NotebookNode) -> dict[str, Any]:
     return defaults
 
 
-def _text(path: Path) -> str:
-    try:
-        return path.read_text(encoding="utf-8-sig")
-    except UnicodeDecodeError:
-        raise UsageError(f"{path} is not UTF-8 text") from None
-
-
 def _read(path: Path) -> Chapter:
-    text = _text(path)
-    notebook = jupytext.reads(text, fmt="py:percent")
-    if (checks := path.parent / "checks" / path.name).is_file():
-        cells = jupytext.reads(_text(checks), fmt="py:percent").cells
-        for cell in cells:
-            cell.metadata["tags"] = [*cell.metadata.get("tags", []), "checks"]
-        notebook.cells += cells
+    texts = {}
+    for file in (path.name, f"checks/{path.name}"):
+        try:
+            texts[file] = (path.parent / file).read_text(encoding="utf-8-sig")
+        except FileNotFoundError:
+            continue
+        except UnicodeDecodeError:
+            raise UsageError(f"{path.parent / file} is not UTF-8 text") from None
+    notebook, *checks = (jupytext.reads(text, fmt="py:percent") for text in texts.values())
+    for cell in (cell for page in checks for cell in page.cells):
+        cell.metadata["tags"] = [*cell.metadata.get("tags", []), "checks"]
+        notebook.cells.append(cell)
     notebook.metadata = {
         "kernelspec": {"name": "python3", "display_name": "Python 3", "language": "python"},
         "language_info": {"name": "python", "pygments_lexer": "ipython3"},
     }
-    return Chapter(path.stem, text, notebook, _defaults(path.stem, notebook))
+    return Chapter(path.stem, texts, notebook, _defaults(path.stem, notebook))
 
 
 def _toc_files(entry: Any) -> list[str]:
@@ -130,7 +127,7 @@ def listed_names(root: Path) -> list[str]:
         files = _toc_files(yaml.safe_load((root / "_toc.yml").read_bytes()))
     except yaml.YAMLError as error:
         raise UsageError(f"_toc.yml is not valid YAML: {' '.join(str(error).split())}") from None
-    return [Path(file).stem for file in files if file.startswith("chapters/")]
+    return [Path(file).stem for file in files if Path(file).parent == Path("chapters")]
 
 
 def chapter_files(root: Path) -> dict[str, Path]:

@@ -14,16 +14,17 @@ from sphinx.util.docutils import SphinxDirective, SphinxRole
 
 from iclbook.lab.files import write_atomically
 from iclbook.press import ledger, notebooks, scoreboard
-from iclbook.press.carried import figure_files, notebook_bytes
+from iclbook.press.carried import carried, figure_files, notebook_bytes
 from iclbook.press.chapters import chapter_files, load_chapters
 from iclbook.press.docstrings import plain_docstring
 from iclbook.press.errors import exit_on_error
 from iclbook.press.layout import Layout
 from iclbook.press.ledger import LEDGER
-from iclbook.press.pages import steered_figures, to_page
+from iclbook.press.pages import steered_figure, to_pages
 from iclbook.press.parameters import job_count, make_plans
 from iclbook.press.publishing import Site
 from iclbook.press.repository import find_repository
+from iclbook.press.run_list import recordings_html
 from iclbook.press.runner import run_chapters
 from iclbook.press.search import Claims, claims_in
 
@@ -47,14 +48,19 @@ def _prepare(app: Sphinx, config: Config) -> None:
         executed = run_chapters(plans, layout.cache, jobs)
         claims = ledger.to_json(ledger.collect(executed.values())).encode()
         repository, chapters, files = find_repository(layout.root), {}, {}
+        config.iclbook_code = repository and repository.url
+        config.iclbook_buttons, config.iclbook_readers = {}, {}
         for plan in plans:
-            name, download = plan.chapter.name, notebooks.standalone(plan.chapter, repository)
-            chapters[f"{name}.ipynb"] = notebook_bytes(to_page(plan, executed[name]))
-            files[f"notebooks/{name}.ipynb"] = notebook_bytes(download)
+            name = plan.chapter.name
+            downloads = notebooks.standalone(plan.chapter, repository)
+            made = to_pages(plan, executed[name], notebooks.ways_to_run(name, repository))
+            for page, notebook in made.items():
+                chapters[f"{page}.ipynb"] = notebook_bytes(notebook)
+                files[f"notebooks/{page}.ipynb"] = notebook_bytes(downloads[page])
+                config.iclbook_buttons[f"chapters/{page}"] = notebooks.buttons(page, repository)
             files |= figure_files(name, executed[name])
-        config.iclbook_buttons = {
-            f"chapters/{name}": notebooks.buttons(name, repository) for name in executed
-        }
+            for run in {run["name"] for run in carried(executed[name], "run")}:
+                config.iclbook_readers.setdefault(run, []).append(name)
         site.write_pages(pages, chapters)
         draft = site.start_draft(pages)
         write_atomically(draft / LEDGER, claims)
@@ -126,20 +132,39 @@ class _Steered(SphinxDirective):
     def run(self) -> list[nodes.Node]:
         page = Path(self.env.srcdir, "chapters", f"{self.arguments[0]}.ipynb")
         self.env.note_dependency(str(page))
-        if not (found := page.is_file() and steered_figures(nbformat.read(page, 4))):
+        if not (found := page.is_file() and steered_figure(nbformat.read(page, 4))):
             raise self.error(f"the book has no chapter {self.arguments[0]} with a slider")
-        return [nodes.raw("", found[0], format="html")]
+        return [nodes.raw("", found, format="html")]
+
+
+class _Recordings(SphinxDirective):
+    def run(self) -> list[nodes.Node]:
+        self.env.note_reread()
+        return [nodes.raw("", recordings_html(self.config.iclbook_readers), format="html")]
+
+
+class _Code(SphinxRole):
+    """Its text, as a link to the book's repository where that is known."""
+
+    def run(self) -> tuple[list[nodes.Node], list[nodes.system_message]]:
+        self.env.note_reread()
+        url = self.config.iclbook_code
+        return [nodes.reference("", self.text, refuri=url) if url else nodes.Text(self.text)], []
 
 
 def setup(app: Sphinx) -> dict[str, Any]:
     app.add_config_value("iclbook_root", "", rebuild="")
     app.add_config_value("iclbook_buttons", {}, rebuild="html")
     app.add_config_value("iclbook_titles", {}, rebuild="")
+    app.add_config_value("iclbook_readers", {}, rebuild="")
+    app.add_config_value("iclbook_code", None, rebuild="")
     app.add_domain(Claims)
     app.setup_extension("sphinx.ext.autodoc")
     app.connect("autodoc-process-docstring", plain_docstring)
     app.add_directive("scoreboard", _Scoreboard)
     app.add_directive("steered", _Steered)
+    app.add_directive("recordings", _Recordings)
+    app.add_role("repository", _Code())
     app.add_role("verdict", _Verdict())
     # sphinx-external-toc reads the table of contents at priority 900.
     app.connect("config-inited", _prepare, priority=800)

@@ -10,6 +10,7 @@ import json
 import os
 import site
 import sys
+import tempfile
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from importlib.util import source_from_cache
@@ -19,13 +20,14 @@ from typing import Any
 from iclbook.press.layout import PACKAGE
 
 _LARGEST_READ = 32 * 2**20
-_RECORDED = f"{PACKAGE / 'recorded'}{os.sep}"
+# Starts the name of a file of the package, such as a recording, wherever that is installed.
+_OURS = "iclbook:"
 _LISTINGS = ("os.listdir", "os.scandir")
 
 
 def stamp(name: str) -> str | None:
     """What a file holds, or which files a folder has. None if there is neither."""
-    path = Path(name)
+    path = PACKAGE / name.removeprefix(_OURS) if name.startswith(_OURS) else Path(name)
     try:
         if path.is_dir():
             content = ascii(sorted(one.name for one in path.iterdir())).encode()
@@ -56,15 +58,33 @@ def _not_the_users(scratch: str) -> tuple[str, ...]:
     folders += [
         Path.home() / name for name in (".config/matplotlib", ".matplotlib", "Library/Caches")
     ]
-    variables = ("HF_HOME", "HF_HUB_CACHE", "MPLCONFIGDIR", "ICLBOOK_BBQ_DIR")
+    variables = ("HF_HOME", "HF_HUB_CACHE", "MPLCONFIGDIR")
     folders += filter(None, map(os.environ.get, variables))
     return tuple(f"{Path(folder).absolute()}{os.sep}" for folder in folders)
 
 
+def _entry(name: str, is_output: bool, start: Path, ignored: tuple[str, ...]) -> list[Any] | None:
+    """A file's name, its kind and its stamp. None if the cache's key covers it."""
+    path = Path(os.path.abspath(name))  # noqa: PTH100
+    if path.is_relative_to(PACKAGE):
+        if path.suffix == ".py" or path.name.startswith("claims"):
+            return None
+        name = _OURS + path.relative_to(PACKAGE).as_posix()
+    elif path.parent.name == "refs":
+        # The hub keeps a model's revision there, and may be about to change it.
+        return [str(path), "revision", None]
+    elif f"{path}{os.sep}".startswith(ignored):
+        return None
+    elif not Path(name).is_absolute():
+        name = os.path.relpath(path, start)
+    return [name, "output", None] if is_output else [name, "input", stamp(str(path))]
+
+
 def watch(scratch: str) -> None:
-    """In a kernel: note in `scratch` each file that is opened, and the stamp of one to read."""
+    """In a kernel: note in `scratch` each file that is opened. Temporary ones go there too."""
     log, start = Path(scratch, "opened").open("a", buffering=1), Path.cwd()  # noqa: SIM115
     ignored, seen = _not_the_users(scratch), set()
+    tempfile.tempdir = scratch
 
     def on_event(event: str, arguments: tuple[Any, ...]) -> None:
         if event != "open" and event not in _LISTINGS:
@@ -75,20 +95,14 @@ def watch(scratch: str) -> None:
             # Imports list each folder on the search path, whatever they take from it.
             if event in _LISTINGS and "importlib" in sys._getframe(1).f_code.co_filename:
                 return
-            if event == "open" and name in sys.path:
-                return
-            if "__pycache__" in name:
-                name = source_from_cache(name)
+            name = source_from_cache(name) if "__pycache__" in name else name
             whole = os.path.abspath(name)  # noqa: PTH100
-            is_ours = f"{whole}{os.sep}".startswith(ignored) and not whole.startswith(_RECORDED)
-            if whole in seen or is_ours:
+            if whole in seen or (event == "open" and name in sys.path):
                 return
             seen.add(whole)
-            is_output = event == "open" and arguments[2] & (os.O_WRONLY | os.O_CREAT)
-            name = whole if Path(name).is_absolute() else os.path.relpath(whole, start)
-            print(
-                json.dumps([name, bool(is_output), None if is_output else stamp(whole)]), file=log
-            )
+            is_output = event == "open" and bool(arguments[2] & (os.O_WRONLY | os.O_CREAT))
+            if entry := _entry(name, is_output, start, ignored):
+                print(json.dumps(entry), file=log)
 
     sys.addaudithook(on_event)
 
@@ -130,8 +144,9 @@ def inputs_of(
     """The stamps of what a finished kernel read, its `code` names, or it was `given`."""
     log = scratch / "opened"
     opened = [json.loads(line) for line in log.read_text().splitlines()] if log.exists() else []
-    read = {name: then for name, is_output, then in opened if not is_output}
-    outputs = [Path(name).resolve() for name, is_output, _ in opened if is_output]
+    read = {name: then for name, kind, then in opened if kind == "input"}
+    read |= {name: stamp(name) for name, kind, _ in opened if kind == "revision"}
+    outputs = [Path(name).resolve() for name, kind, _ in opened if kind == "output"]
     outputs += [folder for path in outputs for folder in path.parents]
     # A word in the code may happen to be a folder's name. It counts if a file was read in it.
     visited = {str(Path(name).parent) for name, then in read.items() if then}

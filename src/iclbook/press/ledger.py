@@ -12,7 +12,7 @@ from nbformat import NotebookNode
 
 from iclbook.lab.cards import whose
 from iclbook.lab.claims import FORMAT_VERSION, VERDICTS
-from iclbook.press.carried import carried, is_unfinished, parameters_of, read_notebook
+from iclbook.press.carried import carried, is_unfinished, pages_of, parameters_of, read_notebook
 from iclbook.press.errors import ChapterError, UsageError
 from iclbook.terminal import printable
 
@@ -31,7 +31,11 @@ def not_run(notebook: NotebookNode) -> list[str]:
 def claims_of(notebook: NotebookNode, file: str = "") -> list[Claim]:
     """`file` is the name under which the notebook is stored, if it is."""
     run = {"parameters": parameters_of(notebook)} | ({"notebook": file} if file else {})
-    return [{**claim, **run} for claim in carried(notebook, "claim")]
+    return [
+        {**claim, **run, "page": f"chapters/{folder}{claim['chapter']}"}
+        for folder, page in pages_of("", notebook).items()
+        for claim in carried(page, "claim")
+    ]
 
 
 def collect(notebooks: Iterable[NotebookNode]) -> list[Claim]:
@@ -168,8 +172,7 @@ def to_text(claims: list[Claim]) -> str:
     width = max(map(len, names), default=0)
     lines = [
         f"{claim['verdict']:<13}{name:<{width}}  "
-        + (f"[{whose(claim)}] " if whose(claim) else "")
-        + f"{claim['statement']}{remark(claim)}"
+        + f"[{whose(claim)}] {claim['statement']}{remark(claim)}"
         + (f" (expected: {claim['expected']})" if claim["expected"] and is_surprise(claim) else "")
         for claim, name in zip(claims, names, strict=True)
     ]

@@ -7,17 +7,20 @@ import threading
 from collections.abc import Collection, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from contextlib import AbstractContextManager, nullcontext
+from dataclasses import replace
 from pathlib import Path
+from unittest.mock import patch
 
 from nbformat import NotebookNode
 from nbformat.v4 import new_markdown_cell
 from tqdm import tqdm
 
+from iclbook.lab.cards import duration
 from iclbook.lab.devices import pick_device
-from iclbook.lab.files import write_atomically
+from iclbook.lab.runs import LIVE
 from iclbook.lab.sweeps import connect
-from iclbook.press.cache import entry_name, read_entry, same_sources
-from iclbook.press.carried import notebook_bytes
+from iclbook.press.cache import entry_name, read_entry, write_entry
+from iclbook.press.carried import carried
 from iclbook.press.chapters import is_parameters
 from iclbook.press.errors import ChapterError
 from iclbook.press.imports import used_libraries
@@ -27,6 +30,8 @@ from iclbook.press.ledger import not_run
 from iclbook.press.parameters import Plan
 from iclbook.press.template import Template, running_template
 from iclbook.terminal import printable
+
+_DAY = 24 * 3600
 
 
 def _notice(plan: Plan) -> list[NotebookNode]:
@@ -82,11 +87,9 @@ def _run_and_store(
     notebook = execute(plan, stop, template)
     for missing in (left_out := not_run(notebook)):
         _report(f"{plan.name}: not-run: {missing}")
-    # The run may have downloaded its model, which is part of the name. But after an edit during
-    # the run, nobody knows which version of the package it saw.
-    now = entry.with_name(entry_name(plan))
-    if not left_out and same_sources(now.name, entry.name):
-        write_atomically(now, notebook_bytes(notebook))
+    # After an edit during the run, nobody knows which version of the package it saw.
+    if not left_out and entry_name(plan) == entry.name:
+        write_entry(entry, notebook)
     return notebook
 
 
@@ -147,3 +150,20 @@ def run_chapters(
     if failures:
         raise ChapterError("\n".join(str(one).partition("\n")[0] for one in failures), notebooks)
     return notebooks
+
+
+def run_live(
+    plans: Sequence[Plan], cache: Path, jobs: int, force: bool = False
+) -> dict[str, NotebookNode]:
+    """As `run_chapters`, with no recording. A run with them first shows how long that will take."""
+    executed, slow = run_chapters(plans, cache, jobs, force), []
+    for plan in plans:
+        if runs := {run["name"]: run["seconds"] for run in carried(executed[plan.name], "run")}:
+            seconds = sum(filter(None, runs.values()))
+            more = "" if all(runs.values()) else ", and more for what was never recorded"
+            _report(f"{plan.name}: computing {', '.join(runs)}")
+            _report(f"{plan.name}: to record that took {duration(seconds)}{more}")
+            # Another machine may be several times slower.
+            slow.append(replace(plan, timeout=plan.timeout + int(10 * seconds) + _DAY * bool(more)))
+    with patch.dict(os.environ, {LIVE: "1"}):
+        return executed | (run_chapters(slow, cache, jobs, force) if slow else {})

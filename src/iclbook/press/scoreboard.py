@@ -18,7 +18,7 @@ def totals_html(claims: list[Claim]) -> str:
 
 
 def _link(claim: Claim, html: str) -> str:
-    address = f"chapters/{claim['chapter']}.html#{anchor(claim['id'])}"
+    address = f"{claim['page']}.html#{anchor(claim['id'])}"
     return f'<a href="{escape(address)}">{html}</a>'
 
 
@@ -49,8 +49,7 @@ def _row(claim: Claim, findings: bool) -> str:
     details = [claim["id"], claim["source"]]
     if claim["setting"]:
         details.append(f"tested {SETTING_NAMES[claim['setting']]}")
-    if whose(claim):
-        details.append(whose(claim))
+    details.append(whose(claim))
     if claim["expected"] not in (None, claim["verdict"]):
         details.append(f"the text was written for “{claim['expected']}”")
     more = _findings(claim) if findings else ""

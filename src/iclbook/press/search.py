@@ -23,7 +23,7 @@ class Claims(Domain):
 
     def get_objects(self) -> Iterator[tuple[str, str, str, str, str, int]]:
         for claim in claims_in(self.env):
-            name, page = claim["id"], f"chapters/{claim['chapter']}"
+            name, page = claim["id"], claim["page"]
             yield name, name, "claim", page, anchor(name), _IMPORTANT
 
     def resolve_any_xref(self, *_: Any, **__: Any) -> list[Any]:

@@ -72,8 +72,7 @@ def comparison(claims_at: Sequence[tuple[Plan, list[Claim]]]) -> str:
     for plan, claims in claims_at:
         for claim in claims:
             row = {"at": plan.setting, "verdict": claim["verdict"] + ledger.remark(claim)}
-            if whose(claim):
-                row["from"] = whose(claim)
+            row["from"] = whose(claim)
             for name, value, interval in ledger.measurements(claim):
                 row[f" {name}"] = describe_estimate(value, interval)
             rows.setdefault(f"{claim['id']}: {claim['statement']}", []).append(row)

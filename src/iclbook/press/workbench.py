@@ -10,16 +10,20 @@ from iclbook.lab.folders import Folder
 from iclbook.press.carried import notebook_bytes
 from iclbook.press.chapters import load_chapters
 from iclbook.press.errors import UsageError
-from iclbook.press.notebooks import own_copy
+from iclbook.press.notebooks import own_copies
 
 
 def copy_notebooks(root: Path, folder: Path) -> list[str]:
     """Write those that `folder` lacks, and name them. One that is there may hold edits."""
     if folder.resolve().is_relative_to(root / "book") or "_build" in folder.resolve().parts:
         raise UsageError(f"a build writes in {folder}, and could erase your edits: choose another")
-    chapters = {f"{chapter.name}.ipynb": chapter for chapter in load_chapters(root)}
-    lacking = [name for name in chapters if not os.path.lexists(folder / name)]
-    Folder(folder).update({name: notebook_bytes(own_copy(chapters[name])) for name in lacking})
+    copies = {
+        f"{name}.ipynb": notebook
+        for chapter in load_chapters(root)
+        for name, notebook in own_copies(chapter).items()
+    }
+    lacking = [name for name in copies if not os.path.lexists(folder / name)]
+    Folder(folder).update({name: notebook_bytes(copies[name]) for name in lacking})
     return lacking
 
 
