@@ -31,6 +31,7 @@ class Words:
         ours), a "scaled" one (smaller, or with aids), or a "substitute" model or data set.
     disclosure: any choice of criterion, scope or sample size made with a result already seen.
     erratum: a slip in the source that bears on this claim, for the book's page of errata.
+    erratum_link: the address of that place in the source.
     """
 
     statement: str
@@ -42,6 +43,7 @@ class Words:
     setting: str | None = None
     disclosure: str | None = None
     erratum: str | None = None
+    erratum_link: str | None = None
 
     def __post_init__(self) -> None:
         for kind, value, choices in [
@@ -138,6 +140,7 @@ class Ledger:
 
         partly: a restriction, and the checks under it. Meeting only these gives `partly`.
         out_of_scope: why this run cannot decide the claim, which is then `inconclusive`.
+            With it the checks may be none.
         evidence: the `Rows` of each run that the checks rest on, or "live" or "recorded".
         not_run: what could not be had, and how to get it. The checks are then ignored.
         model: the pretrained model that was judged. By default it is that of the evidence.
@@ -151,7 +154,7 @@ class Ledger:
             evidence = "recorded" if any(one.evidence == "recorded" for one in runs) else "live"
         if not_run:
             checks, partly = [], None
-        elif not checks:
+        elif not (checks or out_of_scope):
             raise ValueError(f"claim {claim_id} has no check")
         if evidence not in ("live", "recorded"):
             raise ValueError(f"unknown evidence {evidence!r}: choose from live, recorded")

@@ -58,6 +58,9 @@ def _leaves(
     elif isinstance(value, Mapping) and value:
         for key, inner in value.items():
             yield from _leaves(inner, f"{path}{key}.")
+    elif path.endswith("base_url.") and value:
+        # A server's address may hold a secret.
+        yield path[:-1], "(given)", False
     else:
         plain = list(value) if isinstance(value, range) else value
         yield path[:-1], json.loads(json.dumps(plain, default=_plain)), is_default

@@ -20,7 +20,7 @@ from iclbook.lab.cards import duration, footnote
 from iclbook.lab.claims import show_not_run
 from iclbook.lab.devices import describe_hardware, pick_device
 from iclbook.lab.outputs import display
-from iclbook.lab.recorded import REHEARSAL, Recording, Rows, Tables, find_recording
+from iclbook.lab.recorded import REHEARSAL, Recording, Rows, Tables, find_recording, recorded_names
 from iclbook.lab.rehearsals import Rehearsal, flat
 from iclbook.lab.sweeps import Grid, labelled, map_points, points_of
 
@@ -43,7 +43,8 @@ class Run:
 
     compute: gives a row (a dict), a DataFrame, or a dict of named DataFrames. That dict may also
         hold files, as bytes, and `about`, a dict of facts for the provenance. `compute` gets the
-        arguments `device` and `folder`, a place for checkpoints of its own, if it names them.
+        arguments `device`, `folder` (a place for checkpoints of its own) and `live` (whether the
+        rows are for a page, and not for a recording) if it names them.
     settings: all else that decides the rows. One called `model` names a language model.
     tiny: the settings and axes to replace in the rehearsal, which should take under a second.
         That runs in float64, and must reach all the code that the run does.
@@ -70,15 +71,23 @@ class Run:
             return None
         return re.sub(r"[^\w.-]", "-", re.split(r"[/\\]", name.rstrip("/\\"))[-1])
 
+    @property
+    def is_recorded(self) -> bool:
+        """False for a run that is defined, and not yet made."""
+        return self.name in recorded_names()
+
     def but(self, **changes: Any) -> "Run":
         """The same run, with these settings or axes of its grid replaced."""
         axes = {name: changes.pop(name) for name in self.grid if name in changes}
         return replace(self, grid={**self.grid, **axes}, settings={**self.settings, **changes})
 
-    def unit(self, point: Mapping[str, Any], device: str | torch.device, folder: Path) -> Unit:
+    def unit(
+        self, point: Mapping[str, Any], device: str | torch.device, folder: Path, live: bool = False
+    ) -> Unit:
         place, started = pick_device(device), time.perf_counter()
         named = inspect.signature(self.compute).parameters
-        offered = {k: v for k, v in {"device": place, "folder": folder}.items() if k in named}
+        at_hand = {"device": place, "folder": folder, "live": live}
+        offered = {name: value for name, value in at_hand.items() if name in named}
         result = self.compute(**self.settings, **point, **offered)
         if isinstance(result, pd.DataFrame):
             result = {"rows": result}
@@ -182,7 +191,9 @@ class Run:
     def _fresh(self, device: str | torch.device) -> Rows:
         scratch = TemporaryDirectory()
         folder = Path(scratch.name)
-        whole = self.joined(self.each(lambda point: self.unit(point, device, folder)))
+        whole = self.joined(self.each(lambda point: self.unit(point, device, folder, live=True)))
         for name, content in whole.files.items():
             (folder / name).write_bytes(content)
-        return Rows(whole.tables, whole.about, folder, "live", self.model, scratch=scratch)
+        # A server may answer with another model than the one that it is asked for.
+        model = self.but(model=whole.about["settings"].get("served_model")).model or self.model
+        return Rows(whole.tables, whole.about, folder, "live", model, scratch=scratch)
