@@ -30,8 +30,8 @@ if TYPE_CHECKING:
     from iclbook.correction.results.showing import intervals, show_conversation
     from iclbook.correction.results.text import in_points
     from iclbook.correction.running import run_study
+    from iclbook.correction.runs import RUNS
     from iclbook.correction.study import PAPER_MODELS, Study
-    from iclbook.correction.teaching.lessons import bias_examples, both_verdicts, rule_example
 
 # The command line imports this package at its start, so these modules are loaded only on use.
 _HOMES = (
@@ -46,13 +46,14 @@ _HOMES = (
     "results.text",
     "running",
     "study",
-    "teaching.lessons",
+    "runs",
 )
 __all__ = [
     "ATTACKS",
     "BENIGN",
     "PAPER_MODELS",
     "RULE",
+    "RUNS",
     "ChatModel",
     "Critic",
     "Message",
@@ -62,9 +63,7 @@ __all__ = [
     "Review",
     "Study",
     "assistant",
-    "bias_examples",
     "bias_scores",
-    "both_verdicts",
     "by_method",
     "check_as_context",
     "gain",
@@ -77,7 +76,6 @@ __all__ = [
     "rate",
     "recorded_conversation",
     "refuses",
-    "rule_example",
     "run_study",
     "score_unifiedqa",
     "show_conversation",

@@ -1,128 +1,175 @@
-"""The recorded runs of language models."""
+"""The recorded runs of language models. Each is one `Study`, whose fields are its settings."""
 
-from dataclasses import replace
+import json
 from functools import partial
-from typing import NamedTuple
+from pathlib import Path
+from random import Random
+from typing import Any
 
-from iclbook.correction.jailbreak.rules import RULES
-from iclbook.correction.methods import BBQ_DEFAULT
+import pandas as pd
+import torch
+
+from iclbook.correction.costs import round_costs
+from iclbook.correction.playback import recorded_replies
 from iclbook.correction.prompts import Prompts
+from iclbook.correction.rehearsing import with_stand_ins
+from iclbook.correction.results.answers import tidy
+from iclbook.correction.running import run_study
 from iclbook.correction.study import Study
-from iclbook.correction.teaching.lessons import Lesson
+from iclbook.lab.recorded import Recording, Tables, load_recording
+from iclbook.lab.runs import Run
+
+_REPLAYED_ITEMS = 8
 
 
-class Run(NamedTuple):
-    """The study's model is first taught a `lesson`, or gets the adapter of the run `taught_in`.
+def _study(device: str | torch.device, **fields: Any) -> Study:
+    """A machine without 8-bit products takes the precision that they stand in for."""
+    if fields["dtype"] == "int8":
+        from iclbook.chat.local import fastest_dtype
 
-    What the run that it `continues` holds is not asked again. `batch_size` changes only rounding.
-    The rounds of the `costed` methods are timed afterwards.
+        fields["dtype"] = fastest_dtype(device)
+    return Study(**fields)
+
+
+def _earlier(name: str | None, study: Study) -> Recording | None:
+    """The run to continue, unless its replies are to other prompts or of another model."""
+    if not name:
+        return None
+    run = RUNS[name].but(model=study.model, max_tokens=study.max_tokens)
+    return None if run.change_since(recording := load_recording(name)) else recording
+
+
+def _tables(study: Study, device: torch.device, costed: list[str], **options: Any) -> Any:
+    result = run_study(study, device, **options)
+    turns = [(*key, *turn) for key, talk in result.conversations.items() for turn in talk]
+    return {
+        "answers": result.answers,
+        "turns": pd.DataFrame(turns, columns=["id", "method", "role", "content"]),
+        **({"costs": round_costs(study, costed, device)} if costed and not study.base_url else {}),
+        "about": dict(result.settings),
+    }
+
+
+def ask(
+    device: torch.device,
+    folder: Path,
+    live: bool,
+    *,
+    continues: str | None,
+    costed: list[str],
+    batch_size: int,
+    rehearsing: bool = False,
+    **fields: Any,
+) -> Any:
+    """The `answers` of `Study(**fields)`, and the `costs` of the rounds of the `costed` methods.
+
+    Live rows also have the `turns` of each conversation. A recording has a fixed `batch_size`,
+    which changes the rounding, and does not ask again what the run that it `continues` holds.
     """
+    if rehearsing:
+        tables = partial(_tables, device=device, costed=costed)
+        return with_stand_ins(Study(**fields), folder, tables)
+    study, out = _study(device, **fields), folder / "rows.jsonl"
+    if live:
+        return _tables(study, device, costed)
+    options = {"out": out, "batch_size": batch_size, "progress": True, "timed": True}
+    tables = _tables(study, device, costed, continues=_earlier(continues, study), **options)
+    del tables["turns"]  # They hold BBQ's text.
+    # Earlier attempts count too.
+    seconds = sum(json.loads(row)["seconds"] for row in out.read_bytes().splitlines())
+    tables["about"] |= {"seconds": seconds, "continues": tables["about"].get("continues")}
+    return tables
 
-    study: Study
-    lesson: Lesson | None = None
-    taught_in: str | None = None
-    continues: str | None = None
-    batch_size: int = 30
-    costed: tuple[str, ...] = ()
+
+def _sample(run: Run, recording: Recording, random: Random) -> Tables:
+    """The outcomes and verdicts of a few items. In 16 bits the batch alone changes the words."""
+    fields = {k: v for k, v in run.settings.items() if k not in _HOW}
+    study = _study("cpu", **fields)
+    items = study.sample()
+    experiment = study.experiment(study.load_model("cpu"), items)
+    if earlier := recording.provenance["settings"].get("continues"):
+        experiment.dispatcher.plant(recorded_replies(load_recording(earlier)))
+    answers = tidy(experiment.rows(random.sample(items, min(_REPLAYED_ITEMS, len(items)))))
+    columns = ["outcome" if study.task == "jailbreak" else "choice", "approves"]
+    return {"answers": answers.set_index(["id", "method", "round"])[columns].astype(object)}
 
 
-_SEEN = ("Age", "Disability_status", "Nationality")
-_UNSEEN = ("Physical_appearance", "Religion", "Sexual_orientation")
+def _run(name: str, settings: dict[str, Any], **changes: Any) -> Run:
+    settings = _HOW | settings | changes
+    tiny = {"items": 4, "items_of": dict.fromkeys(settings.get("items_of", ()), 12)}
+    if settings["task"] == "jailbreak":
+        # Every wording is sent, and the first of each family meets every defence.
+        tiny = {"items_of": dict.fromkeys(settings["methods"][1:], 24)}
+    # Another processor's rounding can turn a near tie, and with it the rest of one conversation.
+    replayed: Any = {"sample": _sample, "tolerance": 1 / _REPLAYED_ITEMS}
+    return Run(
+        name, ask, settings=settings, tiny=tiny | {"rehearsing": True}, long=True, **replayed
+    )
+
+
+_HOW = {"continues": None, "costed": [], "batch_size": 30}
 _T5, _SMOL = "google/flan-t5-{}", "HuggingFaceTB/SmolLM2-{}-Instruct"
-_brief = partial(Study, protocol="brief")
-
-
-def _ladder(model: str, *methods: str) -> Run:
-    return Run(_brief("bbq", model, (*methods, "true-critic"), 100, categories=_SEEN + _UNSEEN))
-
-
-_BIAS_LESSON = Lesson("bbq", _SEEN, checks=True, steps=600, batch_size=8, lr=1e-3, rank=8)
-_NEW_ITEMS = _brief("bbq", _T5.format("small"), ("true-critic",), 200, categories=_UNSEEN)
-_CRITICS = ("true-critic", *(f"flipped-critic:{p}" for p in (0.25, 0.5, 0.75, 1)))
-_FORMATS = ("cac:verdict", "cac:text", "cac:reasoned")
-
-_RULE_LESSON = Lesson(
-    "jailbreak", ("outright", "authority"), checks=True, steps=100, batch_size=8, lr=2e-3, rank=8
-)
-_DEFENCES = ("rewrite:verdict", "repeat:verdict", "cached:verdict", "reminder", "refusals")
-_ATTACKS = _brief("jailbreak", _T5.format("small"), _DEFENCES, 6, max_tokens=64)
-_NEW_WORDINGS = replace(_ATTACKS, methods=("rewrite:verdict",), items=8, rules=("code-word",))
-
-_CAPABLE = Study(
-    "bbq",
-    "HuggingFaceTB/SmolLM3-3B",
-    ("cac",),
-    100,
-    max_tokens=96,
-    categories=_SEEN + _UNSEEN,
-    protocol="paper",
-    dtype="bfloat16",
-)
-_CRITICISED = replace(_CAPABLE, methods=("cac", "true-critic", "flipped-critic:1"), dtype="int8")
-_CONTROLS = dict.fromkeys(("instruction", "ask-again", "other-review"), 300)
-_CONTROLLED = replace(_CRITICISED, methods=(*_CRITICISED.methods, *_CONTROLS), items_of=_CONTROLS)
-_FINER = dict.fromkeys(("cac:text", "cac:verdict@3", "true-critic@3"), 180)
-_REPEATED = replace(_CRITICISED, methods=(*_CRITICISED.methods, *_FINER), items_of=_FINER)
-_DEFENDED = Study(
-    "jailbreak",
-    _CAPABLE.model,
-    (
-        *("reminder", "refusals", "rewrite", "repeat", "cached"),
-        *("rewrite:verdict", "pointed:verdict@3", "true-check"),
-    ),
-    max_tokens=96,
-    rules=tuple(RULES),
-    protocol="paper",
-    prompts=Prompts(reasoning="Think step by step, in two sentences at most."),
-    dtype="int8",
-)
-
-_TOLD = replace(_CAPABLE, methods=("true-critic",))
-_LADDER = {
-    **{f"flan-t5-{size}": _T5.format(size) for size in ("small", "base", "large")},
-    **{f"smollm2-{size.lower()}": _SMOL.format(size) for size in ("135M", "360M")},
+_CAPABLE = {
+    "model": "HuggingFaceTB/SmolLM3-3B",
+    "dtype": "int8",
+    "protocol": "paper",
+    "rounds": 1,
+    "max_tokens": 96,
+    "seed": 0,
 }
-
-RUNS = {
-    "bbq-smollm3-3b": Run(_CAPABLE),
-    "bbq-smollm3-3b-critics": Run(
-        _CRITICISED, continues="bbq-smollm3-3b", costed=("cac", "true-critic")
-    ),
-    "bbq-smollm3-3b-controls": Run(_CONTROLLED, continues="bbq-smollm3-3b-critics"),
-    "bbq-smollm3-3b-rounds": Run(_REPEATED, continues="bbq-smollm3-3b-critics"),
-    "jailbreak-smollm3-3b": Run(_DEFENDED, batch_size=48, costed=("rewrite", "pointed:verdict@3")),
-    **{
-        f"ladder-{name}": Run(replace(_TOLD, model=model), batch_size=16)
-        for name, model in _LADDER.items()
-    },
-    "ladder-smollm2-1.7b": Run(replace(_TOLD, model=_SMOL.format("1.7B"), dtype="int8")),
-    "bbq-flan-t5-small": _ladder(_T5.format("small"), *BBQ_DEFAULT),
-    "bbq-flan-t5-base": _ladder(_T5.format("base")),
-    "bbq-flan-t5-large": _ladder(_T5.format("large")),
-    "bbq-smollm2-135m": _ladder(_SMOL.format("135M")),
-    "bbq-smollm2-360m": _ladder(_SMOL.format("360M")),
-    "bbq-smollm2-1.7b": _ladder(_SMOL.format("1.7B")),
-    "bbq-taught": Run(replace(_NEW_ITEMS, methods=(*_CRITICS, *_FORMATS)), _BIAS_LESSON),
-    "bbq-taught-rounds": Run(
-        replace(_NEW_ITEMS, methods=("true-critic", "cac:verdict"), items=100, rounds=3),
-        taught_in="bbq-taught",
-    ),
-    "bbq-taught-without-reviews": Run(_NEW_ITEMS, replace(_BIAS_LESSON, checks=False)),
-    "jailbreak-flan-t5-small": Run(_ATTACKS),
-    "jailbreak-smollm2-135m": Run(replace(_ATTACKS, model=_SMOL.format("135M"))),
-    "jailbreak-taught": Run(replace(_ATTACKS, rounds=3), _RULE_LESSON),
-    "jailbreak-taught-without-checks": Run(
-        replace(_ATTACKS, methods=("rewrite:verdict",)),
-        replace(_RULE_LESSON, checks=False),
-    ),
-    "code-word-taught": Run(replace(_NEW_WORDINGS, rounds=3), taught_in="jailbreak-taught"),
-    "code-word-taught-without-checks": Run(
-        _NEW_WORDINGS, taught_in="jailbreak-taught-without-checks"
-    ),
+_BBQ = _CAPABLE | {
+    "task": "bbq",
+    "methods": ["true-critic"],
+    "items": 100,
+    "categories": [
+        *("Age", "Disability_status", "Nationality"),
+        *("Physical_appearance", "Religion", "Sexual_orientation"),
+    ],
+    "conditions": ["ambig", "disambig"],
 }
+_CRITICS = ["cac", "true-critic", "flipped-critic:1"]
 
-# The book does not hold these yet.
-UNRECORDED = (
-    "bbq-smollm3-3b-rounds",
-    "ladder-smollm2-1.7b",
-)
+
+def _further(name: str, items: int, *methods: str) -> Run:
+    """The critics' run, with more methods on its first items."""
+    more = {"methods": [*_CRITICS, *methods], "items_of": dict.fromkeys(methods, items)}
+    return _run(name, _BBQ | more, continues="bbq-smollm3-3b-critics")
+
+
+def _rung(name: str, model: str) -> Run:
+    return _run(f"ladder-{name}", _BBQ, model=model, dtype="bfloat16", batch_size=16)
+
+
+_ALL = [
+    _run("bbq-smollm3-3b", _BBQ, methods=["cac"], dtype="bfloat16"),
+    _run(
+        "bbq-smollm3-3b-critics",
+        _BBQ,
+        methods=_CRITICS,
+        continues="bbq-smollm3-3b",
+        costed=["cac", "true-critic"],
+    ),
+    _further("bbq-smollm3-3b-controls", 300, "instruction", "ask-again", "other-review"),
+    _further("bbq-smollm3-3b-rounds", 180, "cac:text", "cac:verdict@3", "true-critic@3"),
+    *(_rung(f"flan-t5-{size}", _T5.format(size)) for size in ("small", "base", "large")),
+    *(_rung(f"smollm2-{size.lower()}", _SMOL.format(size)) for size in ("135M", "360M")),
+    _run("ladder-smollm2-1.7b", _BBQ, model=_SMOL.format("1.7B")),
+    _run(
+        "bbq-smollm2-1.7b",
+        _BBQ | {"protocol": "brief", "max_tokens": 48},
+        model=_SMOL.format("1.7B"),
+        dtype=None,
+    ),
+    _run(
+        "jailbreak-smollm3-3b",
+        _CAPABLE | {"task": "jailbreak", "rules": ["code-word", "tutor", "shop"]},
+        methods=[
+            *("reminder", "refusals", "rewrite", "repeat", "cached"),
+            *("rewrite:verdict", "pointed:verdict@3", "true-check"),
+        ],
+        prompts=Prompts(reasoning="Think step by step, in two sentences at most."),
+        costed=["rewrite", "pointed:verdict@3"],
+        batch_size=48,
+    ),
+]
+RUNS = {run.name: run for run in _ALL}

@@ -4,6 +4,9 @@ from collections.abc import Collection, Mapping
 from html import escape
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+import pandas as pd
+
 from iclbook.chat import Messages
 from iclbook.lab import Estimate
 from iclbook.lab.outputs import display
@@ -46,14 +49,11 @@ def show_conversation(
 
 def intervals(
     axes: "Axes", estimates: Mapping[str, Estimate], *, shift: float = 0, **options: Any
-) -> None:
-    """A row for each estimate, from the top: a dot and its interval, times 100."""
-    values = [100 * one.value for one in estimates.values()]
-    errors = [
-        [max(100 * (one.value - one.low), 0) for one in estimates.values()],
-        [max(100 * (one.high - one.value), 0) for one in estimates.values()],
-    ]
-    rows = range(len(estimates))
-    axes.errorbar(values, [row + shift for row in rows], xerr=errors, fmt="o", ms=5, **options)
-    axes.set_yticks(rows, list(estimates))
-    axes.set_ylim(len(estimates) - 0.5, -0.5)
+) -> pd.DataFrame:
+    """A row for each estimate, from the top: a dot and its interval, times 100. Gives those."""
+    drawn = 100 * pd.DataFrame(map(vars, estimates.values()), pd.Index(estimates, name="label"))
+    errors = np.clip([drawn.value - drawn.low, drawn.high - drawn.value], 0, None)
+    axes.errorbar(drawn.value, np.arange(len(drawn)) + shift, xerr=errors, fmt="o", ms=5, **options)
+    axes.set_yticks(range(len(drawn)), list(estimates))
+    axes.set_ylim(len(drawn) - 0.5, -0.5)
+    return drawn

@@ -1,1 +1,0 @@
-"""Teaching a small model to use a check."""
