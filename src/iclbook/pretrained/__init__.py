@@ -1,14 +1,16 @@
 """Part V: the book's four experiments, on pretrained language models."""
 
 from iclbook.pretrained.anatomy import neuron_norms
-from iclbook.pretrained.evidence import start_trial
 from iclbook.pretrained.hooks import ablated, activity, attention, head_effects, pruned
 from iclbook.pretrained.measuring import measure
 from iclbook.pretrained.prompts import as_lines, chains, classification, recall, scored_guesses
 from iclbook.pretrained.reading import LanguageModel, Prompt, load_model, read
+from iclbook.pretrained.runs import RUNS, study_run
+from iclbook.pretrained.showing import label, of_all, try_model
 from iclbook.pretrained.tuning import tuned
 
 __all__ = [
+    "RUNS",
     "LanguageModel",
     "Prompt",
     "ablated",
@@ -18,13 +20,16 @@ __all__ = [
     "chains",
     "classification",
     "head_effects",
+    "label",
     "load_model",
     "measure",
     "neuron_norms",
+    "of_all",
     "pruned",
     "read",
     "recall",
     "scored_guesses",
-    "start_trial",
+    "study_run",
+    "try_model",
     "tuned",
 ]

@@ -1,53 +1,54 @@
-"""Running a study on a model, a draw at a time."""
+"""Running a study on a model, a part at a time."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable
+from functools import partial
 from random import Random
+from typing import Any
 
 import pandas as pd
 
 from iclbook.lab.guards import check_positive
+from iclbook.lab.recorded import Tables
 from iclbook.pretrained.reading import LanguageModel
 from iclbook.pretrained.studies.matching import matching
-from iclbook.pretrained.studies.plan import Tables
 from iclbook.pretrained.studies.pruning import pruning
 from iclbook.pretrained.studies.reasoning import reasoning, vote
 from iclbook.pretrained.studies.recall import recalling, tuning
 from iclbook.pretrained.studies.rewards import rewards
 
-STUDIES = {
-    "rewards": rewards,
-    "matching": matching,
-    "pruning": pruning,
-    "vote": vote,
-    "reasoning": reasoning,
-    "recall": recalling,
-    "tuning": tuning,
-}
+SET_UP = "set-up"
+_WITH_SET_UP: dict[str, Any] = {"matching": matching, "pruning": pruning, "recall": recalling}
+STUDIES = _WITH_SET_UP | {one.__name__: one for one in (rewards, vote, reasoning, tuning)}
 
 
-def parts(
-    study: str, model: LanguageModel, draws: Iterable[int], size: int, seed: int
-) -> Iterator[Tables]:
-    """The tables of the set-up, and then those of each draw, which depends on no other."""
+def parts_of(study: str, draws: int, size: int) -> list[int | str]:
     if study not in STUDIES:
         raise ValueError(f"unknown study {study!r}: choose from {', '.join(STUDIES)}")
-    check_positive(size=size)
-    plan = STUDIES[study](model, size, Random(f"{seed} {study} set-up"))
-    yield plan.chosen
-    for draw in draws:
-        tables = plan.draw(Random(f"{seed} {study} {draw}"))
-        yield {name: table.assign(draw=draw) for name, table in tables.items()}
+    check_positive(draws=draws, size=size)
+    return [SET_UP, *range(draws)] if study in _WITH_SET_UP else [*range(draws)]
 
 
-def joined(pieces: Iterable[Tables]) -> Tables:
-    by_name: dict[str, list[pd.DataFrame]] = {}
-    for piece in pieces:
-        for name, table in piece.items():
-            by_name.setdefault(name, []).append(table)
-    return {name: pd.concat(tables, ignore_index=True) for name, tables in by_name.items()}
+def set_up(
+    model: LanguageModel, study: str, size: int, seed: int, **settings: Any
+) -> Callable[[int | str], Tables]:
+    """The function that gives the tables of a part. No draw depends on another."""
+    chosen, draw = {}, partial(STUDIES[study], model, size, **settings)
+    if study in _WITH_SET_UP:
+        chosen, draw = draw(Random(f"{seed} {study} {SET_UP}"))
+
+    def tables(part: int | str) -> Tables:
+        if part == SET_UP:
+            return chosen
+        drawn = draw(Random(f"{seed} {study} {part}"))
+        return {name: table.assign(draw=part) for name, table in drawn.items()}
+
+    return tables
 
 
 def measure(study: str, model: LanguageModel, *, draws: int, size: int, seed: int = 0) -> Tables:
     """The tidy tables of a study, which `docs/pretrained.md` describes."""
-    check_positive(draws=draws)
-    return joined(parts(study, model, range(draws), size, seed))
+    parts, pieces = parts_of(study, draws, size), dict[str, list[pd.DataFrame]]()
+    for tables in map(set_up(model, study, size, seed), parts):
+        for name, table in tables.items():
+            pieces.setdefault(name, []).append(table)
+    return {name: pd.concat(tables, ignore_index=True) for name, tables in pieces.items()}

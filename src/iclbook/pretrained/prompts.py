@@ -7,7 +7,7 @@ from random import Random
 
 from iclbook.pretrained.reading import Prompt
 
-_WORDS = tomllib.loads((files(__package__) / "words.toml").read_text(encoding="utf-8"))
+WORDS = tomllib.loads((files(__package__) / "words.toml").read_text(encoding="utf-8"))
 _LETTERS = "BCDFGHJKLMNPQRSTVWXZ"
 RELATIONS = ("capital", "language")
 
@@ -26,15 +26,15 @@ def _check(name: str, value: str, allowed: Collection[str]) -> None:
 
 
 def classes(words: str) -> list[list[str]]:
-    _check("words", words, _WORDS)
-    return [line.split() for line in _WORDS[words]["classes"].values()]
+    _check("words", words, WORDS)
+    return [line.split() for line in WORDS[words]["classes"].values()]
 
 
 def facts(words: str, relation: str) -> dict[str, str]:
-    _check("words", words, _WORDS)
+    _check("words", words, WORDS)
     _check("relation", relation, RELATIONS)
     place = RELATIONS.index(relation)
-    return {subject: answers[place] for subject, answers in _WORDS[words]["facts"].items()}
+    return {subject: answers[place] for subject, answers in WORDS[words]["facts"].items()}
 
 
 def some_words(random: Random, words: str, count: int) -> list[str]:

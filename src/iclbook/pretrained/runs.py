@@ -1,31 +1,112 @@
-"""The studies of larger models and samples than a chapter has time for."""
+"""A study as a `Run`, and those of larger models and samples than a chapter has time for."""
 
-from typing import NamedTuple
+from collections.abc import Callable
+from dataclasses import replace
+from functools import lru_cache, partial
+from pathlib import Path
+from random import Random
+from typing import Any
+
+import torch
+
+from iclbook.lab.recorded import Recording, Tables
+from iclbook.lab.runs import Run
+from iclbook.pretrained.measuring import SET_UP, STUDIES, parts_of, set_up
+from iclbook.pretrained.reading import LanguageModel, load_model
+from iclbook.pretrained.stand_in import InFloat64, StandIn
+
+_TINY: dict[str, dict[str, Any]] = {
+    "matching": {"top": 0.45},
+    "pruning": {"size": 1, "fragile": 0.0},
+    "tuning": {"size": 3},
+}
 
 
-class Run(NamedTuple):
-    study: str
-    model: str
-    size: int
-    draws: int = 10
-    int8: bool = False
+# The draws of one attempt share a model and a set-up. Each attempt has a `folder` of its own.
+@lru_cache(maxsize=1)
+def _started(
+    folder: Path,
+    device: torch.device,
+    loaded: LanguageModel | None,
+    model: str,
+    int8: bool,
+    stand_in: str | None = None,
+    **settings: Any,
+) -> Callable[[int | str], dict[str, Any]]:
+    if stand_in:
+        with InFloat64():
+            tiny = StandIn(stand_in)
+            tables = set_up(tiny.model, **settings)
+
+        def rehearse(part: int | str) -> Tables:
+            with InFloat64():
+                made = tables(part)
+            return tiny.notes() | made
+
+        return rehearse
+    real = loaded or load_model(model, device=device, int8=int8)
+    tables = set_up(real, **settings)
+    return lambda part: tables(part) | {"about": {"revision": real.revision}}
+
+
+def _part(draw: int | str, folder: Path, device: torch.device, **settings: Any) -> dict[str, Any]:
+    return _started(folder, device, **settings)(draw)
+
+
+def _sample(run: Run, _: Recording, random: Random) -> Tables:
+    """The set-up and a random draw. Of tuning, that is only the loss after one step."""
+    settings = dict(run.settings)
+    model = load_model(settings.pop("model"), int8=settings.pop("int8"))
+    is_tuning = settings["study"] == "tuning"
+    tables = set_up(model, **settings | ({"steps": 2} if is_tuning else {}))
+    drawn = tables(random.choice([one for one in run.grid["draw"] if one != SET_UP] or [0]))
+    if is_tuning:
+        drawn["accuracy"] = drawn["accuracy"].drop(columns="accuracy")
+    return tables(SET_UP) | {name: table.set_index("draw") for name, table in drawn.items()}
+
+
+def study_run(
+    study: str,
+    model: str,
+    loaded: LanguageModel | None = None,
+    *,
+    size: int,
+    draws: int = 10,
+    seed: int = 0,
+    int8: bool = False,
+) -> Run:
+    """A study of the `model` of this name. Give it as `loaded` too, if you have it in memory."""
+    parts = parts_of(study, draws, size)
+    settings = {"study": study, "model": model, "size": size, "seed": seed, "int8": int8}
+    family = "gpt2" if "gpt2" in model else "llama"
+    return Run(
+        f"real-{study}",
+        partial(_part, loaded=loaded),
+        {"draw": parts},
+        settings=settings | (STUDIES[study].__kwdefaults__ or {}),
+        tiny={"stand_in": family, "draw": parts_of(study, 1, 1), "size": 2} | _TINY.get(study, {}),
+        long=True,
+        sample=_sample,
+        # Products in 8 bits round coarsely, and otherwise on each kind of processor.
+        tolerance=0.3 if int8 else 0.01,
+    )
 
 
 _SMOL = "HuggingFaceTB/SmolLM2-{}"
 _SMALL = {"135m": _SMOL.format("135M"), "360m": _SMOL.format("360M")}
 _OPENED = _SMALL | {"gpt2": "openai-community/gpt2"}
 _CAPABLE = "HuggingFaceTB/SmolLM3-3B"
-
-RUNS = {
+_STUDIED = [
     # The very models that were given a true critic.
-    **{f"real-rewards-{k}": Run("rewards", f"{name}-Instruct", 10) for k, name in _SMALL.items()},
-    "real-rewards-1.7b": Run("rewards", _SMOL.format("1.7B-Instruct"), 10, int8=True),
-    "real-rewards-3b": Run("rewards", _CAPABLE, 10, int8=True),
-    **{f"real-matching-{k}": Run("matching", name, 10) for k, name in _OPENED.items()},
-    **{f"real-pruning-{k}": Run("pruning", name, 4) for k, name in _OPENED.items()},
-    **{f"real-vote-{k}": Run("vote", name, 3) for k, name in _SMALL.items()},
-    "real-reasoning-360m": Run("reasoning", _SMALL["360m"], 10),
-    "real-reasoning-3b": Run("reasoning", _CAPABLE, 8, int8=True),
-    **{f"real-recall-{k}": Run("recall", name, 5) for k, name in _SMALL.items()},
-    "real-tuning-360m": Run("tuning", _SMALL["360m"], 12, draws=5),
-}
+    *((k, study_run("rewards", f"{name}-Instruct", size=10)) for k, name in _SMALL.items()),
+    ("1.7b", study_run("rewards", _SMOL.format("1.7B-Instruct"), size=10, int8=True)),
+    ("3b", study_run("rewards", _CAPABLE, size=10, int8=True)),
+    *((k, study_run("matching", name, size=10)) for k, name in _OPENED.items()),
+    *((k, study_run("pruning", name, size=4)) for k, name in _OPENED.items()),
+    *((k, study_run("vote", name, size=3)) for k, name in _SMALL.items()),
+    ("360m", study_run("reasoning", _SMALL["360m"], size=10)),
+    ("3b", study_run("reasoning", _CAPABLE, size=8, int8=True)),
+    *((k, study_run("recall", name, size=5)) for k, name in _SMALL.items()),
+    ("360m", study_run("tuning", _SMALL["360m"], size=12, draws=5)),
+]
+RUNS = {f"{run.name}-{k}": replace(run, name=f"{run.name}-{k}") for k, run in _STUDIED}

@@ -6,10 +6,11 @@ import pandas as pd
 import torch
 from torch import Tensor
 
+from iclbook.lab.recorded import Tables
 from iclbook.pretrained.hooks import ablated, activity, attention, largest
 from iclbook.pretrained.prompts import classification
 from iclbook.pretrained.reading import LanguageModel, Prompt, read
-from iclbook.pretrained.studies.plan import Plan, Tables
+from iclbook.pretrained.studies import Plan
 
 
 def _sample(random: Random, words: str, size: int, alpha: float) -> tuple[list[Prompt], Tensor]:
@@ -47,11 +48,12 @@ def by_head(**columns: Tensor) -> pd.DataFrame:
     return pd.DataFrame({k: v.flatten().numpy() for k, v in columns.items()}, index).reset_index()
 
 
-def matching(model: LanguageModel, size: int, random: Random) -> Plan:
+def matching(model: LanguageModel, size: int, random: Random, *, top: float = 0.05) -> Plan:
+    """top: the share of all heads to choose."""
     prompts, matches = _sample(random, "choosing", 2 * size, 0.8)
     to_matches, to_labels = label_attention(model, prompts, matches)
     excess = to_matches - matches.float().mean() * to_labels
-    chosen = best_heads(excess, max(round(0.05 * excess.numel()), 1))
+    chosen = best_heads(excess, max(round(top * excess.numel()), 1))
     means = activity(model, prompts).heads
 
     def draw(random: Random) -> Tables:
@@ -72,4 +74,4 @@ def matching(model: LanguageModel, size: int, random: Random) -> Plan:
             "accuracy": pd.DataFrame(accuracy, columns=["alpha", "ablated", "accuracy"]),
         }
 
-    return Plan({"heads": by_head(excess=excess, to_labels=to_labels, chosen=chosen)}, draw)
+    return {"heads": by_head(excess=excess, to_labels=to_labels, chosen=chosen)}, draw

@@ -8,14 +8,12 @@ import torch
 from sklearn.cluster import KMeans
 from torch import Tensor
 
+from iclbook.lab.recorded import Tables
 from iclbook.pretrained.anatomy import neuron_norms
 from iclbook.pretrained.hooks import activity, pruned
 from iclbook.pretrained.prompts import RELATIONS, as_lines, classification, facts
 from iclbook.pretrained.reading import LanguageModel, Prompt, read
-from iclbook.pretrained.studies.plan import Plan, Tables
-
-# A layer is fragile if its smallest tenth is worth so much of an answer's log-probability.
-_FRAGILE = 0.25
+from iclbook.pretrained.studies import Plan
 
 
 def _tasks(random: Random, words: str, size: int) -> dict[str, list[Prompt]]:
@@ -47,7 +45,8 @@ def two_groups(norms: Tensor) -> dict[str, float]:
     return {"rarer": min(upper.mean(), 1 - upper.mean()), "ratio": ratio}
 
 
-def pruning(model: LanguageModel, size: int, random: Random) -> Plan:
+def pruning(model: LanguageModel, size: int, random: Random, *, fragile: float = 0.25) -> Plan:
+    """A layer is `fragile` if its smallest tenth is worth so much log-probability."""
     tasks, norms = _tasks(random, "choosing", size), neuron_norms(model)
     usual = activity(model, tasks["classification"] + tasks["recall"])
     small, layers = lowest(norms, 10), torch.arange(len(norms))[:, None]
@@ -56,7 +55,7 @@ def pruning(model: LanguageModel, size: int, random: Random) -> Plan:
         with pruned(model, small & (layers == layer)):
             damage[layer] = before - read(model, tasks["recall"]).options[:, 0].mean()
     work = (usual.use**2 * small).sum(1) / (usual.use**2).sum(1)
-    columns = {"layer": layers[:, 0] + 1, "damage": damage, "fragile": damage > _FRAGILE}
+    columns = {"layer": layers[:, 0] + 1, "damage": damage, "fragile": damage > fragile}
     by_layer = pd.DataFrame(map(two_groups, norms)).assign(
         **{name: values.numpy() for name, values in columns.items()}, work=work.numpy()
     )
@@ -79,7 +78,7 @@ def pruning(model: LanguageModel, size: int, random: Random) -> Plan:
             ("none", 0): (lowest(norms, 0), None),
             **{(rule, n): (lowest(orders[rule], n), None) for rule in orders for n in (10, 20, 40)},
             ("smallest, held at their means", 10): (small, usual.neurons),
-            ("smallest, sparing fragile layers", 10): (small & (damage <= _FRAGILE)[:, None], None),
+            ("smallest, sparing fragile layers", 10): (small & (damage <= fragile)[:, None], None),
         }
         rows = []
         for cut, (neurons, means) in cuts.items():
@@ -91,4 +90,4 @@ def pruning(model: LanguageModel, size: int, random: Random) -> Plan:
         columns = ["rule", "percent", "task", "accuracy", "first_choice"]
         return {"accuracy": pd.DataFrame(rows, columns=columns)}
 
-    return Plan({"layers": by_layer, "norms": profile}, draw)
+    return {"layers": by_layer, "norms": profile}, draw

@@ -8,29 +8,26 @@ import pandas as pd
 import torch
 from torch import Tensor
 
+from iclbook.lab.recorded import Tables
 from iclbook.pretrained.prompts import MISTAKES, STARTS, as_lines, chains, some_words
 from iclbook.pretrained.reading import LanguageModel, read
-from iclbook.pretrained.studies.plan import Plan, Tables
 
 _ARROW, _VOTERS = " ->", 8
 
 
-def vote(model: LanguageModel, size: int, _: Random) -> Plan:
-    def draw(random: Random) -> Tables:
-        prompts, rows = [], []
-        for number in range(size):
-            query, other, first, second = some_words(random, "judging", 4)
-            for votes in range(0, _VOTERS + 1, 2):
-                # The other input votes the other way, so that both outputs are equally common.
-                lines = [(query, first), (other, second)] * votes
-                lines += [(query, second), (other, first)] * (_VOTERS - votes)
-                random.shuffle(lines)
-                prompts.append(as_lines(lines, [query], (first, second), link=_ARROW))
-                rows.append({"prompt": number, "share": votes / _VOTERS})
-        probability = read(model, prompts).options[:, 0].exp().numpy()
-        return {"votes": pd.DataFrame(rows).assign(probability=probability)}
-
-    return Plan({}, draw)
+def vote(model: LanguageModel, size: int, random: Random) -> Tables:
+    prompts, rows = [], []
+    for number in range(size):
+        query, other, first, second = some_words(random, "judging", 4)
+        for votes in range(0, _VOTERS + 1, 2):
+            # The other input votes the other way, so that both outputs are equally common.
+            lines = [(query, first), (other, second)] * votes
+            lines += [(query, second), (other, first)] * (_VOTERS - votes)
+            random.shuffle(lines)
+            prompts.append(as_lines(lines, [query], (first, second), link=_ARROW))
+            rows.append({"prompt": number, "share": votes / _VOTERS})
+    probability = read(model, prompts).options[:, 0].exp().numpy()
+    return {"votes": pd.DataFrame(rows).assign(probability=probability)}
 
 
 def follow_steps(
@@ -54,23 +51,20 @@ def follow_steps(
     return torch.stack(steps)
 
 
-def reasoning(model: LanguageModel, size: int, _: Random) -> Plan:
-    def draw(random: Random) -> Tables:
-        rows = []
-        for number in range(size):
-            names = some_words(random, "judging", 3 * STARTS)
-            words = [names[place::3] for place in range(3)]
-            for mistakes in MISTAKES:
-                examples = random.sample(chains(mistakes), 8 * STARTS)
-                lines = [[words[step][at] for step, at in enumerate(one)] for one in examples]
-                asked = {"plain": ([line[::2] for line in lines], words[::2])}
-                if mistakes == "agree":
-                    asked["chain of thought"] = lines, words
-                for form, question in asked.items():
-                    right = follow_steps(model, *question) == torch.arange(STARTS)
-                    first, final = right[[0, -1]].float().mean(1).tolist()
-                    rows.append((number, mistakes, form, first, final))
-        columns = ["prompt", "mistakes", "form", "first_step", "accuracy"]
-        return {"accuracy": pd.DataFrame(rows, columns=columns)}
-
-    return Plan({}, draw)
+def reasoning(model: LanguageModel, size: int, random: Random) -> Tables:
+    rows = []
+    for number in range(size):
+        names = some_words(random, "judging", 3 * STARTS)
+        words = [names[place::3] for place in range(3)]
+        for mistakes in MISTAKES:
+            examples = random.sample(chains(mistakes), 8 * STARTS)
+            lines = [[words[step][at] for step, at in enumerate(one)] for one in examples]
+            asked = {"plain": ([line[::2] for line in lines], words[::2])}
+            if mistakes == "agree":
+                asked["chain of thought"] = lines, words
+            for form, question in asked.items():
+                right = follow_steps(model, *question) == torch.arange(STARTS)
+                first, final = right[[0, -1]].float().mean(1).tolist()
+                rows.append((number, mistakes, form, first, final))
+    columns = ["prompt", "mistakes", "form", "first_step", "accuracy"]
+    return {"accuracy": pd.DataFrame(rows, columns=columns)}

@@ -5,11 +5,12 @@ from random import Random
 import pandas as pd
 import torch
 
+from iclbook.lab.recorded import Tables
 from iclbook.pretrained.hooks import ablated, activity, attention, head_effects
 from iclbook.pretrained.prompts import RELATIONS, facts, recall
 from iclbook.pretrained.reading import LanguageModel, Prompt, read
+from iclbook.pretrained.studies import Plan
 from iclbook.pretrained.studies.matching import best_heads, by_head, other_heads
-from iclbook.pretrained.studies.plan import Plan, Tables
 from iclbook.pretrained.tuning import tuned
 
 _CARRIERS = 5
@@ -53,7 +54,7 @@ def recalling(model: LanguageModel, size: int, random: Random) -> Plan:
         return {"answers": answers, "attention": by_head(**spans)[chosen.flatten().numpy()]}
 
     known = pd.concat(_knows(model, relation) for relation in RELATIONS)
-    return Plan({"heads": by_head(effect=effect, chosen=chosen), "facts": known}, draw)
+    return {"heads": by_head(effect=effect, chosen=chosen), "facts": known}, draw
 
 
 def unusual_prompts(random: Random, words: str, subjects: int) -> list[Prompt]:
@@ -61,16 +62,12 @@ def unusual_prompts(random: Random, words: str, subjects: int) -> list[Prompt]:
     return [recall(random, words, *one, end="\n") for one in _questions(random, words, subjects)]
 
 
-def tuning(model: LanguageModel, size: int, _: Random) -> Plan:
-    def draw(random: Random) -> Tables:
-        train = unusual_prompts(random, "choosing", 64)
-        test = unusual_prompts(random, "judging", 3 * size)
-        rows = [(0, read(model, test).first_choice.float().mean().item(), torch.nan)]
-        for count in (8, 128):
-            with tuned(model, train[:count], steps=2 * size, lr=1e-4) as losses:
-                rows.append(
-                    (count, read(model, test).first_choice.float().mean().item(), losses[1])
-                )
-        return {"accuracy": pd.DataFrame(rows, columns=["prompts", "accuracy", "second_loss"])}
-
-    return Plan({}, draw)
+def tuning(model: LanguageModel, size: int, random: Random, *, steps: int | None = None) -> Tables:
+    """steps: by default, twice the `size`."""
+    train = unusual_prompts(random, "choosing", 64)
+    test = unusual_prompts(random, "judging", 3 * size)
+    rows = [(0, read(model, test).first_choice.float().mean().item(), torch.nan)]
+    for count in (8, 128):
+        with tuned(model, train[:count], steps=steps or 2 * size, lr=1e-4) as losses:
+            rows.append((count, read(model, test).first_choice.float().mean().item(), losses[1]))
+    return {"accuracy": pd.DataFrame(rows, columns=["prompts", "accuracy", "second_loss"])}
