@@ -64,6 +64,7 @@ parts:
       - file: related
       - file: seminar
       - file: references
+      - file: recordings
   - caption: Manual
     chapters:
       - file: manual/commands

@@ -28,12 +28,16 @@ CHROMIUM = os.environ.get("ICLBOOK_CHROMIUM") or shutil.which("chromium")
 PAGES = sorted(
     [path.stem for path in ROOT.glob("book/*.md")]
     + [f"manual/{path.stem}" for path in ROOT.glob("docs/*.md")]
-    + [f"chapters/{path.stem}" for path in ROOT.glob("chapters/*.py")]
+    + [path.relative_to(ROOT).with_suffix("").as_posix() for path in ROOT.glob("chapters/**/*.py")]
 )
 SIZES = {"desktop": {"width": 1400, "height": 900}, "phone": {"width": 375, "height": 700}}
 CUT_OFF = """all => all.filter(
     one => one.querySelector("svg").getBoundingClientRect().width > one.clientWidth + 1
 ).map(one => one.previousElementSibling?.textContent)"""
+SHRUNK = """all => all.filter(one => {
+    const room = one.getBoundingClientRect().width;
+    return one.parentElement.matches("mjx-container") && room < 0.7 * one.width.baseVal.value;
+}).map(one => one.closest("div.math").previousElementSibling?.textContent.slice(-80))"""
 PROSE = """article => {
     const copy = article.cloneNode(true);
     copy.querySelectorAll("code, pre").forEach(code => code.remove());
@@ -96,7 +100,8 @@ def smallest_label(svg, shown_width):
 
 
 def assert_figures_are_legible(article, folder):
-    for number, cell in enumerate(article.locator(".cell_output:has(.figure-files)").all(), 1):
+    for cell in article.locator(".cell_output:has(.figure-files)").all():
+        number = Path(cell.locator(".figure-files a").first.get_attribute("href")).stem
         width = cell.locator("img:visible").bounding_box()["width"]
         assert smallest_label(folder / f"{number}.svg", width) >= 8, number
         overflows = width > cell.bounding_box()["width"] + 1
@@ -125,13 +130,14 @@ def test_a_page_is_whole_at_both_widths(page, site, name):
     # A dollar sign in prose is mathematics that Markdown did not recognise.
     assert [text for text in article.evaluate(PROSE) if "$" in text] == []
     images = article.locator("img").evaluate_all("all => all.map(i => [i.naturalWidth, i.alt])")
-    assert bool(images) or not name.startswith("chapters/")
+    assert bool(images) or Path(name).parent.name != "chapters"
     assert all(width > 0 and len(alt.split()) > 3 for width, alt in images)
     for size, viewport in SIZES.items():
         page.set_viewport_size(viewport)
         page.wait_for_function("document.documentElement.scrollWidth <= innerWidth")
         expect(page.locator("button.search-button__button:visible").first).to_be_visible()
         assert article.locator("div.math:visible").evaluate_all(CUT_OFF) == []
+        assert article.locator("div.math:visible svg[width]").evaluate_all(SHRUNK) == []
         if size == "phone":
             assert_figures_are_legible(article, site.folder / "figures" / Path(name).name)
             open_menu(page, size)
@@ -186,7 +192,7 @@ def test_every_claim_is_the_first_result_for_its_id(page, site):
     best = "id => Search._performSearch(...Search._parseQuery(id)).at(-1)"
     firsts = {claim["id"]: page.evaluate(best, claim["id"]) for claim in claims}
     assert {name: (hit[0], hit[2]) for name, hit in firsts.items()} == {
-        claim["id"]: (f"chapters/{claim['chapter']}", f"#{anchor(claim['id'])}") for claim in claims
+        claim["id"]: (claim["page"], f"#{anchor(claim['id'])}") for claim in claims
     }
 
 
@@ -209,6 +215,20 @@ def test_the_scoreboard_filters_by_verdict_and_setting(page, site):
     expect(page.locator("table.scoreboard tr:visible a")).to_have_text(
         [claim["statement"] for claim in wanted]
     )
+    page.goto(page.url)
+    expect(page.locator("table.scoreboard tr:visible")).to_have_count(len(wanted))
+
+
+@pytest.mark.parametrize("name", [name for name in PAGES if Path(name).parent.name == "chapters"])
+def test_a_chapter_opens_with_its_figure_and_its_verdict(page, site, name):
+    page.goto(f"{site.url}{name}.html")
+    expect(page.locator(".tag_opening img").first).to_be_in_viewport(ratio=1)
+    expect(page.locator("p.opening-verdict")).to_be_in_viewport()
+
+
+def test_the_method_is_found_under_its_name(page, site):
+    first = search(page, site, "Checking-as-Context").locator("a").first
+    expect(first).to_have_attribute("href", re.compile(r"chapters/social_bias\.html"))
 
 
 def test_on_a_phone_the_contents_close_after_a_tap(page, site):
@@ -235,11 +255,15 @@ def test_a_table_that_scrolls_shades_its_cut_edge(page, site):
     assert cut < brightness_of_the_right_edge() - 0.1
 
 
-def test_solutions_are_printed(page, site):
+def test_solutions_are_printed_at_once_and_on_white(page, site):
     page.goto(f"{site.url}chapters/bradley_terry.html")
     solution = page.locator("details:has(> summary:text('Solution')) p").first
+    page.evaluate("document.documentElement.dataset.theme = 'dark'")
+    page.emulate_media(media="print")
     page.evaluate("dispatchEvent(new Event('beforeprint'))")
     expect(solution).to_be_visible()
+    assert page.evaluate("document.getAnimations().length") == 0
+    expect(page.locator("html")).to_have_attribute("data-theme", "light")
     page.evaluate("dispatchEvent(new Event('afterprint'))")
     expect(solution).to_be_hidden()
 
@@ -247,8 +271,11 @@ def test_solutions_are_printed(page, site):
 def test_every_figure_has_its_numbers(site):
     tables = sorted(site.folder.glob("figures/*/*.csv"))
     pages = [(site.folder / f"{name}.html").read_text("utf-8") for name in PAGES]
-    assert len(tables) == sum(text.count('class="figure-files"') for text in pages) > len(PAGES)
-    assert [path for path in tables if pd.read_csv(path).empty] == []
+    drawings = {one for text in pages for one in re.findall(r"figures/(\w+/\d+)\.svg", text)}
+    assert drawings == {f"{path.parent.name}/{path.stem}" for path in tables}
+    for path in tables:
+        table = pd.read_csv(path)
+        assert len(table) and not any(re.search(r"[$\\]|^Unnamed", name) for name in table), path
 
 
 @pytest.mark.parametrize("name", ["index", "chapters/cot_vs_icl"])

@@ -7,6 +7,7 @@ from pathlib import Path
 import nbformat
 import pytest
 
+from iclbook.lab.claims import book_words
 from iclbook.press.chapters import listed_names, load_chapters
 
 ROOT = Path(__file__).parents[1]
@@ -15,6 +16,13 @@ CHAPTERS = sorted(path.stem for path in ROOT.glob("chapters/*.py"))
 
 def test_every_chapter_is_in_the_book():
     assert sorted(listed_names(ROOT)) == CHAPTERS
+    listed = re.findall(r"chapters/checks/(\w+)", (ROOT / "_toc.yml").read_text("utf-8"))
+    assert sorted(listed) == sorted(path.stem for path in ROOT.glob("chapters/checks/*.py"))
+
+
+def test_the_books_claims_are_those_of_its_toml_file(smoke_run):
+    claims = json.loads((smoke_run / "claims.json").read_bytes())
+    assert sorted(claim["id"] for claim in claims) == sorted(book_words())
 
 
 def test_no_heading_is_left_in_a_code_cell():
@@ -38,7 +46,7 @@ def test_a_chapter_has_one_headline_and_its_identities_hold_at_any_size(smoke_ru
     claims = [
         c for c in json.loads((smoke_run / "claims.json").read_bytes()) if c["chapter"] == name
     ]
-    assert sum(claim["headline"] for claim in claims) == 1
+    assert [claim["page"] for claim in claims if claim["headline"]] == [f"chapters/{name}"]
     assert all(c["expected"] in (None, c["verdict"]) for c in claims if c["verdict"] != "not-run")
 
 

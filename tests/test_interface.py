@@ -15,7 +15,8 @@ from iclbook.press.chapters import load_chapters
 
 ROOT = Path(__file__).parents[1]
 PACKAGE = ROOT / "src/iclbook"
-PARTS = {path.parent.name for path in PACKAGE.glob("*/__init__.py")} - {"lab", "press"}
+BELOW, ABOVE = ("lab", "chat"), ("press", "benchmarks")
+PARTS = {path.parent.name for path in PACKAGE.glob("*/__init__.py")} - {*BELOW, *ABOVE}
 # From commit 74fa9ed: what it exported or its chapters imported, with "=" after keyword arguments.
 RELEASED = json.loads((ROOT / "tests/released.json").read_bytes())
 
@@ -55,15 +56,15 @@ def test_released_chapters_keep_their_parameters():
         assert set(parameters) <= now[name].keys(), name
 
 
-@pytest.mark.parametrize("folder", sorted({*PARTS, "lab", "press"}))
+@pytest.mark.parametrize("folder", sorted({*PARTS, *BELOW, "press"}))
 def test_imports_go_from_the_parts_to_lab(folder):
-    allowed = {folder, "lab", "terminal", "extras"}
+    allowed = {folder, "lab", "terminal", "extras"} | ({"chat"} if folder in PARTS else set())
     for path in (PACKAGE / folder).rglob("*.py"):
         used = {f"{module}.{name}".split(".")[1] for module, name in imports(path)}
         assert used <= allowed, path
 
 
-@pytest.mark.parametrize("path", sorted(ROOT.glob("chapters/*.py")), ids=lambda path: path.stem)
+@pytest.mark.parametrize("path", sorted(ROOT.glob("chapters/**/*.py")), ids=lambda path: path.stem)
 def test_a_chapter_imports_exported_names_only(path):
     for module, name in imports(path):
         assert module in {f"iclbook.{part}" for part in {*PARTS, "lab"}}

@@ -6,11 +6,16 @@ from pathlib import Path
 
 import pytest
 
-from iclbook.press.chapters import is_solution, load_chapters
+from iclbook.press.carried import has_tag
+from iclbook.press.chapters import load_chapters
 from iclbook.press.errors import UsageError
 from iclbook.press.parameters import make_plans
 
 ROOT = Path(__file__).parents[1]
+
+
+def code(chapter):
+    return "\n".join(chapter.code)
 
 
 def plan(name, setting):
@@ -84,15 +89,15 @@ def test_what_an_exercise_suggests_runs_to_the_end(smoke_verdicts, name, setting
     assert verdicts and "not-run" not in verdicts.values()
 
 
-WITH_CODE_EXERCISE = [chapter for chapter in load_chapters(ROOT) if "Exercise(" in chapter.text]
+WITH_CODE_EXERCISE = [chapter for chapter in load_chapters(ROOT) if "Exercise(" in code(chapter)]
 
 
 @pytest.mark.parametrize("chapter", WITH_CODE_EXERCISE, ids=lambda chapter: chapter.name)
 def test_an_exercise_needs_nothing_of_the_experiment(chapter):
     """So no change that a reader makes to the experiment can fail its check."""
-    statements = ast.parse(chapter.text).body
+    statements = ast.parse(code(chapter)).body
     imports = [one for one in statements if isinstance(one, ast.Import | ast.ImportFrom)]
-    solutions = [cell.source for cell in chapter.notebook.cells if is_solution(cell)]
+    solutions = [cell.source for cell in chapter.notebook.cells if has_tag(cell, "solution")]
     exercises = [cell for cell in chapter.code if "Exercise(" in cell or cell in solutions]
     for seed in range(5):
         variables = chapter.defaults | {"seed": seed}
@@ -103,6 +108,6 @@ def test_no_size_falls_back_on_a_knob_that_already_has_its_default():
     """After `runs = runs or 10`, the line `other = runs or 40` could never give 40."""
     for chapter in load_chapters(ROOT):
         filled = set()
-        for name, knob in re.findall(r"(?m)^(\w+) = (\w+) or ", chapter.text):
+        for name, knob in re.findall(r"(?m)^(\w+) = (\w+) or ", code(chapter)):
             assert knob not in filled, (chapter.name, name)
             filled.add(name)

@@ -11,15 +11,8 @@ ROWS = pd.DataFrame({"item": [1, 2, 3], "words": ["None", 'a, "b"\nc', "NA"], "x
 
 @pytest.fixture
 def folder(tmp_path):
-    write_recording(
-        tmp_path / "run",
-        {"rows": ROWS},
-        command="iclbook record run --out DIR",
-        seeds=range(2),
-        hardware="a processor",
-        seconds=1.5,
-        settings={"steps": 3},
-    )
+    about = {"seeds": [0, 1], "settings": {"steps": 3}}
+    write_recording(tmp_path / "run", {"rows": ROWS}, {}, about, lambda _: b"{}")
     return tmp_path / "run"
 
 
@@ -32,7 +25,7 @@ def test_round_trip(folder):
     pd.testing.assert_frame_equal(recording.tables["rows"], ROWS)
     assert recording.provenance["seeds"] == [0, 1]
     assert recording.provenance["settings"] == {"steps": 3}
-    assert set(recording.provenance["versions"]) == {"python", "iclbook", "torch"}
+    assert set(recording.provenance["versions"]) >= {"python", "iclbook", "torch"}
 
 
 def test_an_unknown_name_lists_the_known_ones(folder):

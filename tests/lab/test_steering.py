@@ -9,6 +9,8 @@ from PIL import Image
 
 from iclbook.lab import figure, steer
 
+HEIGHTS = pd.DataFrame({"x": [1, 2, 3], "height": [6, 3, 2]})
+
 
 @pytest.fixture
 def steered(monkeypatch):
@@ -19,7 +21,15 @@ def steered(monkeypatch):
     fig, ax = figure()
     ax.plot([0, 1], [7, 7], color="black")
     ax.set(ylim=(0, 8))
-    steer(fig, lambda x: ax.bar([0], [6 / x], color="red"), "a <b>", [3, 1], 'A "bar".', start=2)
+    steer(
+        fig,
+        lambda x: ax.bar([0], [6 / x], color="red"),
+        "a <b>",
+        [3, 1],
+        'A "bar".',
+        start=2,
+        data=HEIGHTS,
+    )
     return sent[0]
 
 
@@ -39,11 +49,7 @@ def test_stripped_of_scripts_and_attributes_it_is_the_opening_picture(steered):
     assert "&gt;: 2." in picture
 
 
-def test_the_numbers_hold_the_background_once_and_every_position(steered):
-    table = pd.read_csv(io.StringIO(steered[1]["iclbook"]["figure"]["csv"]))
-    assert table[table.slider.isna()].y.tolist() == [7, 7]
-    assert table.dropna(subset="slider")[["slider", "y"]].to_numpy().tolist() == [
-        [1, 6],
-        [2, 3],
-        [3, 2],
-    ]
+def test_its_files_are_the_given_table_and_a_drawing_that_names_its_position(steered):
+    files = steered[1]["iclbook"]["figure"]
+    pd.testing.assert_frame_equal(pd.read_csv(io.StringIO(files["csv"])), HEIGHTS)
+    assert files["position"] == "a <b>: 2"

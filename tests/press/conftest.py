@@ -53,6 +53,14 @@ class Book:
         entries = "".join(f"- file: {file}\n" for file in files)
         (self.root / "_toc.yml").write_text(f"format: jb-book\nroot: index\nchapters:\n{entries}")
 
+    def add_checks(self, name, code):
+        """To the chapter that was added last."""
+        (self.root / "chapters/checks").mkdir(exist_ok=True)
+        title = f"# %% [markdown]\n# # Checks\n# See [the chapter](../{name}.ipynb).\n\n# %%\n"
+        (self.root / f"chapters/checks/{name}.py").write_text(f"{title}{code}\n")
+        with (self.root / "_toc.yml").open("a") as toc:
+            toc.write(f"  sections:\n  - file: chapters/checks/{name}\n")
+
     def edit(self, name, old, new):
         path = self.root / f"chapters/{name}.py"
         assert old in path.read_text()

@@ -98,8 +98,7 @@ def test_broken_weights_turn_their_claim_to_fails(book):
     assert '-s["square"]' in weights.read_text()
     weights.write_text(weights.read_text().replace('-s["square"]', '-0.999 * s["square"]'))
     chapters = ["bradley_terry", "plackett_luce", "many_queries", "causal_attention"]
-    for name in chapters:
-        shutil.copy(ROOT / f"chapters/{name}.py", "chapters")
+    shutil.copytree(ROOT / "chapters", "chapters", dirs_exist_ok=True)
     run = ("iclbook", "run", *chapters, "--profile", "smoke", "--out", "out")
     finish(book.start(*run, PYTHONPATH=str(package.parent)))
 
@@ -117,8 +116,8 @@ def test_the_wheel_builds_the_book_and_writes_only_under_out(book, monkeypatch, 
     subprocess.run(hatchling, cwd=ROOT, check=True, capture_output=True)
     zipfile.ZipFile(next(book.root.glob("*.whl"))).extractall(site)
     sources = site / "iclbook/_sources"
-    assert {p.name for p in sources.glob("chapters/*")} == {
-        p.name for p in ROOT.glob("chapters/*.py")
+    assert {p.name for p in sources.glob("chapters/**/*.py")} == {
+        p.name for p in ROOT.glob("chapters/**/*.py")
     }
     assert (sources / "book/_extra/mathjax/LICENSE").is_file()
     assert (sources / "_toc.yml").is_file() and not (sources / "book/chapters").exists()

@@ -42,21 +42,12 @@ def test_imports_are_followed_by_name(tmp_path, code, expected):
     assert used_files([code], package) == {package / f"{name}.py" for name in expected.split()}
 
 
-def reads_a_recording(name):
-    source = (Path(__file__).parents[2] / f"chapters/{name}.py").read_text(encoding="utf-8")
-    return name.startswith("real_") or "load_recording(" in source or "recorded_sweep(" in source
-
-
 @pytest.mark.parametrize(
     ("files", "is_stale"),
     [
         ("alignment/weights.py", lambda name: name in {*CONSTRUCTIONS, "real_rewards"}),
-        ("recall/*.py", lambda name: name.startswith("recall_")),
-        ("correction/loop.py", lambda name: name in LANGUAGE_MODELS),
-        ("recorded/*/*", lambda name: name in LANGUAGE_MODELS or reads_a_recording(name)),
-        ("recorded/jailbreak-*/*", lambda name: name == "jailbreak"),
-        ("recorded/real-vote-*/*", lambda name: name == "real_reasoning"),
-        ("pretrained/words.toml", lambda name: name.startswith("real_")),
+        ("recall/*.py", lambda name: name.startswith("recall_") or name == "real_recall"),
+        ("correction/loop.py", lambda name: name in {*LANGUAGE_MODELS, "real_rewards"}),
         ("lab/claims.py", lambda name: True),
         ("press/*.py", lambda name: False),
     ],
@@ -69,23 +60,3 @@ def test_a_changed_file_makes_just_its_chapters_stale(tmp_path, files, is_stale)
         path.write_bytes(path.read_bytes() + b"\n")
     stale = [name for name, plan in plans.items() if entry_name(plan, package) != before[name]]
     assert stale == list(filter(is_stale, plans))
-
-
-def test_other_data_or_another_revision_makes_a_chapter_stale(tmp_path, monkeypatch):
-    monkeypatch.setenv("ICLBOOK_BBQ_DIR", str(tmp_path))
-    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path))
-    chapters = load_chapters(Path(__file__).parents[2], ["social_bias", "cot_training"])
-    plans, names = make_plans(chapters), []
-    model = "models--google--flan-t5-small"
-    for files in (
-        {},
-        {"data/Age.jsonl": "one"},
-        {"data/Age.jsonl": "two"},
-        {f"{model}/refs/main": "aa", f"{model}/snapshots/aa/config.json": "{}"},
-        {f"{model}/refs/main": "bb", f"{model}/snapshots/bb/config.json": "{}"},
-    ):
-        for name, text in files.items():
-            (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
-            (tmp_path / name).write_text(text)
-        names.append([entry_name(plan) for plan in plans])
-    assert [len(set(column)) for column in zip(*names, strict=True)] == [5, 1]

@@ -55,3 +55,24 @@ def test_a_large_file_is_known_to_be_new_under_its_old_size_and_date(tmp_path, m
         path.write_text("2")
     os.utime(path, ns=(status.st_atime_ns, status.st_mtime_ns))
     assert not inputs.are_unchanged(then)
+
+
+def test_another_revision_of_a_model_that_it_loaded_reruns_a_chapter(book):
+    """Even if the run itself brought that revision. A temporary file is no input."""
+    code = """\
+import os, tempfile
+with tempfile.TemporaryDirectory() as folder:
+    open(f"{folder}/part", "w").close()
+    os.rename(f"{folder}/part", f"{folder}/whole")
+    open(f"{folder}/whole").close()
+if not os.path.exists(name := os.path.join("hub", "refs", "main")):
+    os.makedirs(os.path.dirname(name))
+    print("aa", file=open(name, "w"), flush=True)
+open(name).close()"""
+    book.add("one", code)
+    for _ in range(2):
+        book.iclbook("run")
+    assert len(book.runs()) == 1
+    Path("hub/refs/main").write_text("bb")
+    book.iclbook("run")
+    assert len(book.runs()) == 2

@@ -42,7 +42,7 @@ def test_a_notebook_installs_the_commit_that_built_it(book, monkeypatch):
     ):
         git(command)
     repository = find_repository(book.root)
-    set_up = standalone(chapter, repository).cells[0].source
+    set_up = standalone(chapter, repository)["one"].cells[0].source
     assert f"git+https://github.com/a/b.git@{git('rev-parse HEAD')}" in set_up
     colab = "https://colab.research.google.com/github/a/b/blob/gh-pages/notebooks/one.ipynb"
     assert buttons("one", repository)[0]["url"] == colab
@@ -55,9 +55,9 @@ def test_a_notebook_installs_the_commit_that_built_it(book, monkeypatch):
 def test_a_language_model_notebook_installs_the_extra_that_it_needs(book):
     book.add("one", "from iclbook.correction import Study")
     (chapter,) = load_chapters(book.root)
-    set_up = standalone(chapter, Repository("https://example.org/a", "abc")).cells[0].source
+    set_up = standalone(chapter, Repository("https://example.org/a", "abc"))["one"].cells[0].source
     assert "iclbook[correction] @ git+https://example.org/a@abc" in set_up
-    assert 'pip install ".[correction]"' in standalone(chapter, None).cells[0].source
+    assert 'pip install ".[correction]"' in standalone(chapter, None)["one"].cells[0].source
 
 
 def test_it_is_the_imports_that_say_what_a_chapter_needs(book):

@@ -86,13 +86,15 @@ def tables_html(claims: list[Claim], titles: Mapping[str, str], *, findings: boo
     )
 
 
+def _erratum(claim: Claim) -> str:
+    source = escape(claim["source"])
+    if address := claim["erratum_link"]:
+        source = f'<a href="{escape(address)}">{source}</a>'
+    return f"<li><p>{source}: {escape(claim['erratum'])} {_link(claim, 'Our evidence')}.</p></li>"
+
+
 def errata_html(claims: list[Claim]) -> str:
-    items = [
-        f"<li><p>{_link(claim, escape(claim['source']))}: {escape(claim['erratum'])}</p></li>"
-        for claim in claims
-        if claim["erratum"]
-    ]
-    return f"<ul>{''.join(items)}</ul>"
+    return f"<ul>{''.join(_erratum(claim) for claim in claims if claim['erratum'])}</ul>"
 
 
 def choices_html(titles: Mapping[str, str]) -> str:
