@@ -6,10 +6,10 @@ import torch
 from iclbook.benchmarks.recall import as_one_batch, draw_runs, one_by_one
 from iclbook.lab import seeded
 from iclbook.recall import (
-    Positional,
     affine_relations,
     all_relations,
     all_sequences,
+    answer_logits,
     perturbed_descent,
     positional_accuracy,
     random_relations,
@@ -20,7 +20,6 @@ from iclbook.recall import (
     train_positional,
 )
 from iclbook.recall.gradient import loss_gradient
-from iclbook.recall.positional import answer_loss
 
 THREE = take_census(all_relations(3), all_sequences(all_relations(3))[:1])
 
@@ -116,7 +115,9 @@ def test_the_closed_form_gradient_is_autograds(temperature, examples):
         torch.randn(3, 2 * examples + extra, dtype=torch.float64, generator=generator)
         for extra in (2, 3)
     )
-    ours = loss_gradient(census, temperature)(Positional(theta, omega))
-    loss = relation_loss(theta.requires_grad_(), census, temperature)
-    (loss + answer_loss(omega.requires_grad_(), census, temperature)).sum().backward()
-    torch.testing.assert_close((ours.theta, ours.omega), (theta.grad, omega.grad))
+    ours = loss_gradient(census, temperature)(torch.cat([theta, omega], -1))
+    first = relation_loss(theta.requires_grad_(), census, temperature)
+    attention = omega.requires_grad_().softmax(-1)
+    second = answer_logits(torch.arange(6)[None], torch.arange(examples + 1), 0, attention)
+    (first - (second / temperature).log_softmax(-1)[:, examples]).sum().backward()
+    torch.testing.assert_close(ours, torch.cat([theta.grad, omega.grad], -1))

@@ -26,7 +26,7 @@ from iclbook.recall import (
     take_census,
 )
 from iclbook.recall.census import patterns
-from iclbook.recall.positional import answer_loss
+from iclbook.recall.gradient import loss_gradient
 from iclbook.recall.tuning import dense_losses
 
 
@@ -80,11 +80,10 @@ def test_losses_and_their_gradients_are_those_of_the_dense_model(world, temperat
     census = take_census(table, sequences)
     tokens, targets = model.tokens(sequences, sequences.relation), sequences.answers[:, -1]
     dense = dense_losses(model.with_positional(scores), tokens, targets, temperature)
-    first = relation_loss(scores.theta, census, temperature)
-    fast = torch.stack([first, answer_loss(scores.omega, census, temperature)])
-    assert_agree(fast, dense)
-    for inputs in (scores.theta, scores.omega):
-        assert_agree(jacobian([fast.sum()], inputs), jacobian([dense.sum()], inputs))
+    assert_agree(relation_loss(scores.theta, census, temperature), dense[0])
+    inputs = scores.theta, scores.omega
+    expected = torch.cat(torch.autograd.grad(dense.sum(), inputs))
+    assert_agree(loss_gradient(census, temperature)(torch.cat(inputs).detach()), expected)
 
 
 @given(worlds(), st.sampled_from([None, 0.3, 0.02]), st.booleans())
@@ -163,11 +162,9 @@ def test_the_kinds_of_sequence_are_those_of_their_definitions(n, count):
     sequences = sample_sequences(table, 60, generator=seeded(1))
     census = take_census(table, sequences)
     said, (a1, a2, _) = table[:, sequences.subjects], sequences.answers.T
-    both = (said == a1[:, None]).any(-1) & (said == a2[:, None]).any(-1)
     assert census.counts.sum(1).eq(count).all()
     assert census.consistent.long().equal(((said[..., 0] == a1) & (said[..., 1] == a2)).sum(0))
     assert census.confusing.equal(((said[..., 0] == a2) & (said[..., 1] == a1)).any(0))
-    assert census.mismatched.equal((both & ((said[..., 2] == a1) | (said[..., 2] == a2))).any(0))
 
 
 def test_a_census_of_a_million_facts_has_the_counts_of_the_affine_maps():

@@ -89,8 +89,8 @@ REFUSALS = {
     "radius must be finite": lambda: descend(radius=math.nan),
     "path of this descent": lambda: descend(steps=(1, 10**9)),
     "theta needs 6 scores": lambda: relation_loss(torch.zeros(8), CENSUS, 1),
-    "scores hold NaN": lambda: relation_loss(BROKEN.theta, CENSUS, 1),
-    "the logits hold NaN": lambda: positional_accuracy(BROKEN, CENSUS, temperature=None),
+    "none may be NaN": lambda: relation_loss(BROKEN.theta, CENSUS, 1),
+    "may be NaN": lambda: positional_accuracy(BROKEN, CENSUS, temperature=None),
     "logits hold NaN": lambda: dense_accuracy(
         MODEL.with_positional(BROKEN), SEQUENCES, temperature=None
     ),

@@ -19,10 +19,12 @@ from iclbook.recall.knowledge import (
 )
 from iclbook.recall.logits import answer_logits, relation_logits
 from iclbook.recall.positional import Positional, positional_accuracy, relation_loss
+from iclbook.recall.runs import RUNS
 from iclbook.recall.sequences import all_sequences, sample_sequences
 from iclbook.recall.tuning import dense_losses, fine_tune, pretrain
 
 __all__ = [
+    "RUNS",
     "DenseModel",
     "Positional",
     "affine_relations",

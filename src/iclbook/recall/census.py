@@ -8,16 +8,15 @@ are only 13 patterns for two examples, however many facts are stored.
 import itertools
 import math
 from dataclasses import dataclass
-from functools import cache, cached_property
+from functools import cache
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from iclbook.lab.arrays import takes_arrays
 from iclbook.lab.guards import check_positive
 from iclbook.recall.batches import Record
-from iclbook.recall.guards import as_indices, as_table, check_fits
+from iclbook.recall.guards import as_indices, check_fits, checked
 from iclbook.recall.sequences import Sequences
 
 # Pairs of a sequence and a relation that are matched at once: few enough to stay in the cache.
@@ -53,7 +52,7 @@ class Census(Record):
     def examples(self) -> int:
         return self.matches.shape[-1] - 2
 
-    @cached_property
+    @property
     def counts(self) -> Tensor:
         """(..., N, P): the relations of each pattern."""
         return self.matches.sum(-1)
@@ -69,12 +68,6 @@ class Census(Record):
         shuffled = patterns(self.examples).amax(1) < self.examples
         shuffled[0] = False
         return self.counts[..., shuffled].sum(-1) > 0
-
-    @property
-    def mismatched(self) -> Tensor:
-        """(..., N): does a relation reach all the answers shown, one of them from the query?"""
-        with_query = patterns(self.examples).amax(1) == self.examples
-        return self.counts[..., with_query].sum(-1) > 0
 
     def first(self, count: int) -> "Census":
         """The first `count` sequences as a data set. The rest stay, with no weight, to stack."""
@@ -95,10 +88,9 @@ class Census(Record):
         return Census(self.matches, torch.from_numpy(drawn / count).to(self.weights), self.n)
 
 
-@takes_arrays
+@checked
 def take_census(relations: Tensor, sequences: Sequences) -> Census:
     """Match each of the sequences (N) against each relation of the table (R, n)."""
-    relations = as_table(relations).cpu()
     count, n = relations.shape
     if sequences.relation.ndim != 1:
         raise ValueError("take the census of one run at a time, and stack the results")

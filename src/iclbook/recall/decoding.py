@@ -6,7 +6,6 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from iclbook.lab.guards import check_positive
 from iclbook.recall.batches import Record
 
 # Logits that are equal on paper differ by this many rounding errors at most.
@@ -42,6 +41,5 @@ def chances(logits: Tensor, temperature: float | None, counts: Tensor | None = N
         slack = _TIE_ROUNDINGS * torch.finfo(logits.dtype).eps * best.abs().clamp(min=1)
         odds = (logits >= best - slack).to(logits.dtype)
     else:
-        check_positive(temperature=temperature)
         odds = ((logits - best) / temperature).exp()
     return odds / (counts * odds).sum(-1, keepdim=True)

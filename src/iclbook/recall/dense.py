@@ -7,12 +7,18 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from iclbook.lab.arrays import holds_arrays, takes_arrays
-from iclbook.lab.guards import check_positive
 from iclbook.recall.batches import Record
 from iclbook.recall.decoding import Accuracy, chances
-from iclbook.recall.guards import as_indices, as_table, check_fits
+from iclbook.recall.guards import as_indices, check_fits, checked
 from iclbook.recall.positional import Positional
 from iclbook.recall.sequences import Sequences
+
+
+def look_up(rows: Tensor, tokens: Tensor) -> Tensor:
+    """(..., N, L, width): each token's row, of its own run's `rows` (..., d, width)."""
+    runs, size = rows.shape[:-2], rows.shape[-2]
+    start_of_run = size * torch.arange(runs.numel(), device=tokens.device).view(*runs, 1, 1)
+    return F.embedding(start_of_run + tokens, rows.flatten(0, -2))
 
 
 @holds_arrays
@@ -68,10 +74,7 @@ class DenseModel(Record):
                 f"this model takes tokens (runs, sequences, length) with runs {tuple(runs)} and "
                 f"length up to {self.positions}, got shape {tuple(tokens.shape)}"
             )
-        size = self.embeddings.shape[-1]
-        tokens = as_indices("tokens", tokens, size)
-        start_of_run = size * torch.arange(runs.numel(), device=tokens.device).view(*runs, 1, 1)
-        content = F.embedding(start_of_run + tokens, self.embeddings.reshape(-1, size))
+        content = look_up(self.embeddings, as_indices("tokens", tokens, self.embeddings.shape[-1]))
         place = torch.eye(length, self.positions, dtype=content.dtype, device=content.device)
         return torch.cat([place.expand(*tokens.shape, -1), content], -1)
 
@@ -110,7 +113,6 @@ def _blank_model(
 ) -> DenseModel:
     """Random orthonormal embeddings, and zeros elsewhere."""
     count, n = relations.shape
-    check_positive(examples=examples, width=width)
     size, positions = 2 * n + 1 + count, 2 * examples + 3
     entries = size**2 + (size + positions) ** 2 + 2 * width * size
     check_fits(
@@ -124,20 +126,20 @@ def _blank_model(
     return DenseModel(embeddings.contiguous(), key_query, zeros(width, size), zeros(width, size), n)
 
 
-@takes_arrays
+@checked
 def memory_weights(relations: Tensor, embeddings: Tensor) -> tuple[Tensor, Tensor]:
     """W and V (3n², d) of Lemma 1: three neurons for each pair of a subject and an answer."""
     count, n = relations.shape
     subject = embeddings[:n].repeat_interleave(n, 0)  # row s·n + a holds φ(s)
     answer = embeddings[n : 2 * n].repeat(n, 1)  # and here φ(a)
-    links = F.one_hot(relations, n).view(count, n * n).T.to(embeddings.dtype)
+    links = F.one_hot(relations, n).view(count, n * n).T.to(embeddings)
     relation = links @ embeddings[2 * n + 1 :]  # and here the sum of φ(r) with r(s) = a
     reads = torch.stack([subject + relation, answer + subject, answer + relation], 1)
     writes = torch.stack([answer, relation, subject], 1)
     return reads.flatten(0, 1), writes.flatten(0, 1)
 
 
-@takes_arrays
+@checked
 def constructed_model(
     relations: Tensor,
     *,
@@ -146,13 +148,12 @@ def constructed_model(
     dtype: torch.dtype = torch.float64,
 ) -> DenseModel:
     """Uniform attention, and the MLP of Lemma 1 that stores the table `relations` (R, n)."""
-    relations = as_table(relations).cpu()
     model = _blank_model(relations, examples, 3 * relations.shape[1] ** 2, generator, dtype)
     mlp_in, mlp_out = memory_weights(relations, model.embeddings)
     return replace(model, mlp_in=mlp_in, mlp_out=mlp_out)
 
 
-@takes_arrays
+@checked
 def random_model(
     relations: Tensor,
     *,
@@ -163,22 +164,21 @@ def random_model(
     dtype: torch.dtype = torch.float64,
 ) -> DenseModel:
     """Uniform attention, and an MLP of normal weights that knows none of `relations` yet."""
-    check_positive(deviation=deviation)
-    model = _blank_model(as_table(relations), examples, width, generator, dtype)
+    model = _blank_model(relations, examples, width, generator, dtype)
     for weight in (model.mlp_in, model.mlp_out):
         weight.normal_(std=deviation, generator=generator)
     return model
 
 
-@takes_arrays
+@checked
 def stored_facts(relations: Tensor) -> Tensor:
     """The tokens (R·n, 3) of each fact: subject, relation and answer."""
-    relations = as_table(relations).cpu()
     count, n = relations.shape
     relation, subject = torch.cartesian_prod(torch.arange(count), torch.arange(n)).T
     return torch.stack([subject, 2 * n + 1 + relation, n + relations.flatten()], 1)
 
 
+@checked
 @torch.no_grad()
 def dense_accuracy(
     model: DenseModel, sequences: Sequences, *, temperature: float | None

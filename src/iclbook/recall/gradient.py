@@ -1,39 +1,19 @@
-"""The gradient of the fast path's loss in closed form: autograd's overhead would be most of a step.
-
-Every logit is a quadratic form in the attention weights, so both decoding steps share one formula.
-"""
+"""The fast path's gradient in closed form: autograd's overhead would be most of a step."""
 
 from collections.abc import Callable
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
-from iclbook.recall.census import Census, patterns
-from iclbook.recall.positional import Positional
+from iclbook.recall.census import Census
+from iclbook.recall.positional import answer_forms, relation_forms
 
-Gradient = Callable[[Positional], Positional]
-
-
-def _relation_forms(examples: int) -> Tensor:
-    """(P, L, L): a pattern's logit is twice the sum of v(subject)·v(answer) over its matches."""
-    tokens = 2 * examples + 2
-    subjects = F.one_hot(2 * patterns(examples), tokens + 1)[..., :tokens]
-    half = subjects.mT @ F.one_hot(2 * torch.arange(examples) + 1, tokens)
-    return (half + half.mT).double()
-
-
-def _answer_forms(examples: int) -> Tensor:
-    """(k + 2, L, L): a logit is 2·(1 + q(relation))·q(subject), and that 1 is the sum of q."""
-    tokens = 2 * examples + 3
-    subjects = F.pad(torch.eye(tokens)[:-1:2], (0, 0, 0, 1))
-    half = subjects[..., None] * (1 + torch.eye(tokens)[-1])
-    return (half + half.mT).double()
+Gradient = Callable[[Tensor], Tensor]
 
 
 def _cross_entropy_gradient(
     forms: Tensor, counts: Tensor, weights: Tensor, true: int, temperature: float
-) -> Callable[[Tensor], Tensor]:
+) -> Gradient:
     """For logits aᵀ·forms[p]·a with a = softmax(scores), of which row i has counts[i, p] each."""
     forms, weights = (forms.to(counts) / temperature).flatten(0, 1).T, weights[..., None, :]
     columns = counts.mT.contiguous()  # in this layout both products below are fast
@@ -55,12 +35,25 @@ def _cross_entropy_gradient(
     return gradient
 
 
-def loss_gradient(census: Census, temperature: float) -> Gradient:
-    """The gradient of `relation_loss` + `answer_loss`, as a function of the parameters."""
-    examples, counts, weights = census.examples, census.counts, census.weights
-    answers = counts.new_tensor([[1] * (examples + 1) + [census.n - examples - 1]])
-    first = _cross_entropy_gradient(_relation_forms(examples), counts, weights, 0, temperature)
-    second = _cross_entropy_gradient(
-        _answer_forms(examples), answers, counts.new_ones(1), examples, temperature
+def loss_gradient(census: Census, temperature: float, both_orders: bool = False) -> Gradient:
+    """The gradient of L1 + L2, as a function of θ and ω side by side (..., 4k + 5).
+
+    `both_orders` averages it with that for the examples in reverse order.
+    """
+    k, (forms, answers) = census.examples, answer_forms(census)
+    first = _cross_entropy_gradient(
+        relation_forms(k), census.counts, census.weights, 0, temperature
     )
-    return lambda at: Positional(first(at.theta), second(at.omega))
+    second = _cross_entropy_gradient(forms, answers[None], answers.new_ones(1), k, temperature)
+    mirror = torch.arange(4 * k + 5)
+    for start in (0, 2 * k + 2):
+        pairs = mirror[start : start + 2 * k].view(k, 2)
+        pairs[:] = pairs.flip(0)
+
+    def gradient(at: Tensor) -> Tensor:
+        theta, omega = at.split([2 * k + 2, 2 * k + 3], -1)
+        return torch.cat([first(theta), second(omega)], -1)
+
+    if both_orders:
+        return lambda at: (gradient(at) + gradient(at[..., mirror])[..., mirror]) / 2
+    return gradient

@@ -6,9 +6,8 @@ import math
 import torch
 from torch import Tensor
 
-from iclbook.lab.guards import check_positive
 from iclbook.recall.fields import field_tables
-from iclbook.recall.guards import check_fits
+from iclbook.recall.guards import check_fits, checked
 
 # Up to this many subjects, listing all bijections is quicker than rejecting repeats.
 _LISTED_SUBJECTS = 7
@@ -23,16 +22,16 @@ def _check_table_fits(count: int, n: int) -> None:
     check_fits("this table of relations", 8 * count * n, "ask for fewer relations")
 
 
+@checked
 def all_relations(n: int) -> Tensor:
     """All n! bijections, the identity first."""
-    check_positive(n=n)
     _check_table_fits(_count_bijections(n), n)
     return torch.tensor(list(itertools.permutations(range(n))))
 
 
+@checked
 def random_relations(n: int, *, count: int, generator: torch.Generator) -> Tensor:
     """`count` different bijections, drawn uniformly. Examples need not identify them."""
-    check_positive(n=n, count=count)
     existing = _count_bijections(n)
     if count > existing:
         raise ValueError(f"only {existing} relations exist on {n} subjects, not {count}")
@@ -52,7 +51,6 @@ def _choose(n: int, examples: int, count: int | None, generator: torch.Generator
     if count is None:
         _check_table_fits(most, n)
         return torch.arange(most)
-    check_positive(count=count)
     if count > most:
         raise ValueError(
             f"{examples} examples can identify at most {most} relations on {n} subjects, "
@@ -71,6 +69,7 @@ def _affine_maps(order: int, index: Tensor) -> Tensor:
     return add[multiply[slope], shift[:, None]]
 
 
+@checked
 def affine_relations(
     n: int, *, count: int | None = None, generator: torch.Generator | None = None
 ) -> Tensor:
@@ -82,6 +81,7 @@ def affine_relations(
     return _affine_maps(n, _choose(n, 2, count, generator))
 
 
+@checked
 def projective_relations(
     n: int, *, count: int | None = None, generator: torch.Generator | None = None
 ) -> Tensor:

@@ -1,20 +1,15 @@
 """The constructed memory's logits in closed form, for one sequence."""
 
-import torch
 from torch import Tensor
 
-from iclbook.lab.arrays import takes_arrays
-from iclbook.recall.guards import as_indices, as_table
+from iclbook.recall.guards import as_indices, checked
 
 
 def _check_attention(attention: Tensor, tokens: int) -> None:
     if not isinstance(attention, Tensor) or not attention.is_floating_point():
         raise ValueError("attention must be a floating-point tensor")
     if attention.shape[-1:] != (tokens,):
-        raise ValueError(
-            f"attention needs one weight for each of {tokens} tokens, "
-            f"got shape {tuple(attention.shape)}"
-        )
+        raise ValueError(f"attention needs a weight for each of {tokens} tokens: {attention.shape}")
     if not attention.isfinite().all():
         raise ValueError("attention must be finite, got NaN or infinity")
 
@@ -32,7 +27,7 @@ def _spread(weights: Tensor, tokens: Tensor, n: int) -> Tensor:
     return empty.index_add(-1, tokens.to(weights.device), weights)
 
 
-@takes_arrays
+@checked
 def relation_logits(
     relations: Tensor, subjects: Tensor, answers: Tensor, attention: Tensor
 ) -> Tensor:
@@ -43,7 +38,6 @@ def relation_logits(
     answers: (k).
     attention: (..., 2k + 2), the weights v on s1, a1, ..., sk, ak, the query and EoS.
     """
-    relations = as_table(relations)
     n = relations.shape[1]
     subjects, answers = _as_row("subjects", subjects, n), _as_row("answers", answers, n)
     if len(subjects) != len(answers) + 1:
@@ -59,16 +53,15 @@ def relation_logits(
     return neurons.square().sum(-1)
 
 
-@takes_arrays
+@checked
 def answer_logits(relations: Tensor, subjects: Tensor, relation: int, attention: Tensor) -> Tensor:
     """The logits (..., n) of the second step, once `relation` is decoded (Appendix D).
 
     attention: (..., 2k + 3), the weights q on the prompt and, last, on the relation.
     """
-    relations = as_table(relations)
     count, n = relations.shape
     subjects = _as_row("subjects", subjects, n)
-    row = relations[as_indices("relation", torch.as_tensor(relation), count)]
+    row = relations[as_indices("relation", relation, count)]
     _check_attention(attention, 2 * len(subjects) + 1)
     on_subject = _spread(attention[..., :-1:2], subjects, n)
     on_relation = 1 + attention[..., -1:]  # the residual connection adds 1

@@ -7,10 +7,8 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from iclbook.lab.arrays import takes_arrays
-from iclbook.lab.guards import check_positive
 from iclbook.recall.batches import Record
-from iclbook.recall.guards import as_table, check_fits
+from iclbook.recall.guards import check_fits, checked
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,20 +30,17 @@ class Sequences(Record):
 
 
 def _check_examples(examples: int, n: int) -> None:
-    check_positive(examples=examples)
     if n <= examples:
         raise ValueError(f"{examples} examples and a query need {examples + 1} subjects, got {n}")
 
 
-@takes_arrays
+@checked
 def sample_sequences(
     relations: Tensor, count: int, *, generator: torch.Generator, examples: int = 2
 ) -> Sequences:
     """`count` independent sequences: a uniform relation, and uniform distinct subjects."""
-    relations = as_table(relations).cpu()
     n = relations.shape[1]
     _check_examples(examples, n)
-    check_positive(count=count)
     check_fits("drawing these sequences", 8 * count * n, "draw fewer, or resample a census")
     relation = torch.randint(len(relations), (count,), generator=generator)
     keys = torch.rand(count, n, dtype=torch.float64, generator=generator)
@@ -53,10 +48,9 @@ def sample_sequences(
     return Sequences(subjects, relations[relation[:, None], subjects], relation)
 
 
-@takes_arrays
+@checked
 def all_sequences(relations: Tensor, *, examples: int = 2) -> Sequences:
     """The whole population: each relation with each ordered choice of subjects."""
-    relations = as_table(relations).cpu()
     count, n = relations.shape
     _check_examples(examples, n)
     size = 16 * (examples + 2) * count * math.perm(n, examples + 1)

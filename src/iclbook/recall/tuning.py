@@ -9,10 +9,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from iclbook.lab.arrays import takes_arrays
-from iclbook.lab.guards import check_positive
-from iclbook.recall.dense import DenseModel, stored_facts
-from iclbook.recall.guards import as_table, check_not_negative
+from iclbook.recall.dense import DenseModel, look_up, stored_facts
+from iclbook.recall.guards import checked
 from iclbook.recall.sequences import Sequences
 
 
@@ -21,7 +19,7 @@ def _cross_entropy(logits: Tensor, targets: Tensor) -> Tensor:
     return -logits.log_softmax(-1).gather(-1, targets[..., None]).mean((-2, -1))
 
 
-@takes_arrays
+@checked
 def pretrain(
     model: DenseModel,
     relations: Tensor,
@@ -41,8 +39,6 @@ def pretrain(
     non_facts: also show the pairs that meet in a prompt but in no fact, such as two subjects, and
         ask for the uniform distribution over the relations. The paper does not.
     """
-    check_positive(batch=batch, learning_rate=learning_rate)
-    check_not_negative(steps=steps, weight_decay=weight_decay)
     pairs, completion, targets = _pretraining_data(model, relations)
     if non_facts:
         pairs, completion, targets = _with_non_facts(model, pairs, completion, targets)
@@ -72,7 +68,6 @@ def _pretraining_data(model: DenseModel, relations: Tensor) -> tuple[Tensor, Ten
     The target of a subject and an answer is the distribution over all relations that fit them.
     The expected loss is the same as with one of them drawn, and the gradient is less noisy.
     """
-    relations = as_table(relations)
     facts = stored_facts(relations)
     n, size = model.n, model.embeddings.shape[-1]
     if model.embeddings.ndim != 2 or relations.shape != (size - 2 * n - 1, n):
@@ -104,13 +99,16 @@ def _with_non_facts(
     return torch.cat([pairs, extra]), torch.cat([completion, rows]), torch.cat([targets, uniform])
 
 
-@takes_arrays
+def _true_relation(model: DenseModel, tokens: Tensor) -> Tensor:
+    if ((relation := tokens[..., -1] - model.relations.start) < 0).any():
+        raise ValueError("each prompt must end with its true relation")
+    return relation
+
+
+@checked
 def dense_losses(model: DenseModel, tokens: Tensor, target: Tensor, temperature: float) -> Tensor:
     """L1 and L2 (2, ...), for prompts followed by their true relation, and the target answers."""
-    check_positive(temperature=temperature)
-    relation = tokens[..., -1] - model.relations.start
-    if (relation < 0).any():
-        raise ValueError("each prompt must end with its true relation")
+    relation = _true_relation(model, tokens)
     first = model.logits(tokens[..., :-1], model.relations) / temperature
     second = model.logits(tokens, model.answers) / temperature
     return torch.stack([_cross_entropy(first, relation), _cross_entropy(second, target)])
@@ -123,10 +121,7 @@ def _frozen_losses(
 
     What a token gives each neuron, and a neuron each logit, is then worked out only once.
     """
-    size, width = model.embeddings.shape[-1], model.mlp_in.shape[-2]
-    reads = (model.embeddings @ model.mlp_in.mT).reshape(-1, width)
-    runs = model.embeddings.shape[:-2]
-    start_of_run = size * torch.arange(runs.numel(), device=reads.device).view(*runs, 1, 1)
+    reads = model.embeddings @ model.mlp_in.mT
     writes = [
         model.mlp_out @ model.embeddings[..., among, :].mT / temperature
         for among in (model.relations, model.answers)
@@ -139,7 +134,7 @@ def _frozen_losses(
         # One row for each decoding step. The first does not see the relation.
         itself = torch.eye(length, dtype=reads.dtype, device=reads.device)[-2:]
         weights = scores.masked_fill(itself.cumsum(-1) > itself, -math.inf).softmax(-1) + itself
-        first, second = (weights @ F.embedding(start_of_run + tokens, reads)).square().unbind(-2)
+        first, second = (weights @ look_up(reads, tokens)).square().unbind(-2)
         relation = tokens[..., -1] - model.relations.start
         first_loss = _cross_entropy(first @ writes[0], relation)
         return first_loss + _cross_entropy(second @ writes[1], target)
@@ -147,6 +142,7 @@ def _frozen_losses(
     return losses
 
 
+@checked
 def fine_tune(
     model: DenseModel,
     sequences: Sequences,
@@ -162,29 +158,18 @@ def fine_tune(
     batch: take this many sequences a step, in turn, and not all of them.
     positions_only: train just the position-position block, as the theory does.
     """
-    check_positive(temperature=temperature, learning_rate=learning_rate)
-    check_not_negative(steps=steps)
     tokens = model.tokens(sequences, sequences.relation)
     targets = sequences.answers[..., -1].to(tokens.device)
-    batch = targets.shape[-1] if batch is None else batch
-    check_positive(batch=batch)
+    batch = batch or targets.shape[-1]
     batches = zip(tokens.split(batch, -2), targets.split(batch, -1), strict=True)
-
-    trained = model.positions if positions_only else model.key_query.shape[-1]
-    block = model.key_query[..., :trained, :trained].detach().clone().requires_grad_()
-
-    def current() -> DenseModel:
-        if not positions_only:
-            return replace(model, key_query=block)
-        key_query = model.key_query.clone()
-        key_query[..., :trained, :trained] = block
-        return replace(model, key_query=key_query)
-
-    losses = _frozen_losses(model, temperature)
-    optimizer = torch.optim.Adam([block], lr=learning_rate, fused=True)
+    key_query = model.key_query.detach().clone().requires_grad_()
+    learner, losses = replace(model, key_query=key_query), _frozen_losses(model, temperature)
+    optimizer = torch.optim.Adam([key_query], lr=learning_rate, fused=True)
     for prompts, answers in itertools.islice(itertools.cycle(batches), steps):
-        optimizer.zero_grad()
         # Runs share no parameter, so the gradient of their sum is each run's own.
-        losses(current(), prompts, answers).sum().backward()
+        (gradient,) = torch.autograd.grad(losses(learner, prompts, answers).sum(), key_query)
+        if positions_only:
+            gradient[..., model.positions :, :] = gradient[..., model.positions :] = 0
+        key_query.grad = gradient.contiguous()
         optimizer.step()
-    return replace(model, key_query=current().key_query.detach())
+    return replace(model, key_query=key_query.detach())
