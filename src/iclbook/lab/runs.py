@@ -146,7 +146,12 @@ class Run:
     def change_since(self, recording: Recording) -> str | None:
         """Why `recording` does not speak for this run and today's code, or None if it does."""
         digests = recording.provenance["tables"]
-        return self.rehearse().change_since(recording.folder / REHEARSAL, digests)
+        try:
+            rehearsal = self.rehearse()
+        except ValueError as error:
+            # An edited loss may diverge at the tiny size, and still train at the full one.
+            return f"its rehearsal now fails ({error})"
+        return rehearsal.change_since(recording.folder / REHEARSAL, digests)
 
     def rows(self, device: str | torch.device = "auto", *, live: bool = False) -> Rows:
         """The recorded rows if they fit, else fresh ones. Hand them to a claim as its `evidence`.
