@@ -17,7 +17,6 @@ trials = 0  # random cases (0: the profile's); in [2, ∞) or 0
 # %%
 from dataclasses import replace
 
-import numpy as np
 import pandas as pd
 import seaborn as sns
 import torch
@@ -45,7 +44,6 @@ from iclbook.lab import (
     seeded,
     show,
     show_source,
-    show_table,
     steer,
 )
 
@@ -66,7 +64,7 @@ trials = trials or by_profile(profile, smoke=5, laptop=200, paper=2000)
 # response $j$ wins, and the loss is the surprise at the critic's choice:
 #
 # $$
-# \beta_j = \frac{e^{s_j}}{e^{s_1} + e^{s_2}}, \qquad L(W; y) = -\log \beta_1 .
+# \beta_j = \frac{e^{s_j}}{e^{s_1} + e^{s_2}}, \qquad L = -\log \beta_1 .
 # $$
 #
 # Reward models for language are trained on this same loss. The claim (Wang et al., Theorem 3.2) is
@@ -79,8 +77,8 @@ trials = trials or by_profile(profile, smoke=5, laptop=200, paper=2000)
 # and the prediction moves by
 #
 # $$
-# \Delta W x = 2\eta \Big( \underbrace{y_1}_{\text{the winner}}
-#   - \underbrace{\textstyle\sum_j \beta_j y_j}_{\text{the expected winner}} \Big).
+# \Delta W x = 2\eta \Big( \underbrace{y_1}_{\text{winner}}
+#   - \underbrace{\textstyle\sum_j \beta_j y_j}_{\text{expected winner}} \Big).
 # $$
 #
 # Each of the two terms is a weighted average of the responses, with weights from a softmax. That
@@ -138,16 +136,22 @@ trace = layer.trace(example)
 
 # %% tags=["hide-input"]
 names = ["winner", "loser"]
+maps = pd.DataFrame(
+    {"head": head + 1, "attending token": names[i], "attended token": names[j], "attention": w}
+    for head, weights in enumerate(trace.attention[0].tolist())
+    for i, row in enumerate(weights)
+    for j, w in enumerate(row)
+)
 fig, axes = figure(2, height=2.7)
-titles = ["Head 1: by reward", "Head 2: by score"]
-for ax, weights, title in zip(axes, trace.attention[0].cpu(), titles, strict=True):
-    weights = pd.DataFrame(weights.numpy(), index=names, columns=names)
+for ax, (head, rows) in zip(axes, maps.groupby("head"), strict=True):
+    weights = rows.pivot_table("attention", "attending token", "attended token", sort=False)
     sns.heatmap(weights, vmin=0, vmax=1, cmap="Blues", annot=True, fmt=".2f", cbar=False, ax=ax)
-    ax.set(title=title, xlabel="attended token", ylabel="attending token")
+    ax.set_title(f"Head {head}: by {'reward' if head == 1 else 'score'}")
 show(
     fig,
     "Two attention maps. Head 1 puts all its weight on the winner. Head 2 puts about a quarter "
     "on the winner and three quarters on the loser.",
+    maps,
 )
 
 # %% [markdown]
@@ -159,49 +163,41 @@ show(
 # the step is off by $2\eta\,\lVert y_1 - y_2 \rVert$ times that. Here $\delta = 0.7$, so the error
 # shrinks tenfold for every $\ln 10 / \delta \approx 3.3$ that you add. Move the slider to see it.
 
+
 # %% tags=["hide-input"]
-fig, (left, right) = figure(2, height=2.9)
-true_step = autograd_step(example, lr)[0, 1].item()
-left.set(xticks=[0, 1], xticklabels=names, xlim=(-0.6, 1.6), ylim=(0, 1.1), ylabel="attention")
-left.set_title("Head 1")
-right.set(xticks=[0, 1], xticklabels=["autograd", "the layer"], xlim=(-0.6, 1.6))
-right.set(ylabel="step towards the winner")
-right.bar(0, true_step, color=COLORS["gradient descent"])
-right.axhline(true_step, ls="--", lw=1, color=COLORS["theory"])
-
-
 def at_sharpness(sharpness):
     # For two responses, the next chapter's network is this layer, and it takes any sharpness.
     blunt = build_plackett_luce(Limits.around(example), lr, sharpness=sharpness, device=device)
-    left.bar([0, 1], blunt.trace(example).attention[0, 0, 0].cpu(), color=COLORS["transformer"])
-    step = blunt.step(example)[0, 1].item()
-    right.bar(1, step, color=COLORS["transformer"])
-    right.set_title(f"The error is {abs(step - true_step):.1e}")
+    return {
+        "attention on the winner": blunt.trace(example).attention[0, 0, 0, 0].item(),
+        "gradient descent": autograd_step(example, lr)[0, 1].item(),
+        "transformer": blunt.step(example)[0, 1].item(),
+    }
+
+
+sharpnesses = [0.1, 0.5, 1, 2, 3, 5, 10, 20, 40]
+by_sharpness = pd.DataFrame(map(at_sharpness, sharpnesses), pd.Index(sharpnesses, name="sharpness"))
+methods = ["gradient descent", "transformer"]
+fig, ax = figure(height=2.2)
+ax.set(xlabel="step towards the winner")
+
+
+def bars(sharpness):
+    attention, true_step, step = by_sharpness.loc[sharpness]
+    ax.barh(methods, [true_step, step], color=[COLORS[method] for method in methods])
+    ax.axvline(true_step, ls="--", lw=1, color=COLORS["theory"])
+    ax.set_title(f"Attention on the winner: {attention:.2f}\nError: {abs(step - true_step):.1e}")
 
 
 steer(
     fig,
-    at_sharpness,
+    bars,
     "sharpness γ",
-    [0.1, 0.5, 1, 2, 3, 5, 10, 20, 40],
-    "The attention of head 1, and the layer's step beside that of autograd. A sharper head gives "
-    "the winner all its weight, and the two steps become equal.",
+    sharpnesses,
+    "The layer's step beside that of gradient descent. A sharper head 1 gives the winner all its "
+    "attention, and the two steps become equal.",
     start=2,
-)
-
-# %% [markdown]
-# These are the slots of the winner's token, before and after the layer. Only `step` changes.
-
-# %% tags=["hide-input"]
-show_table(
-    pd.DataFrame(
-        {
-            "slot": name,
-            "before": ", ".join(f"{value:.3g}" for value in history[0, 0]),
-            "after": ", ".join(f"{value:.3g}" for value in history[1, 0]),
-        }
-        for name, history in trace.slots.items()
-    )
+    data=by_sharpness,
 )
 
 # %% [markdown]
@@ -213,35 +209,42 @@ layer = build_bradley_terry(replace(Limits.around(example), length=1e3), lr, dev
 
 
 def path(step_of):
-    """The predictions Wx, (steps + 1, 2), when `step_of` says how far to move."""
+    """The predictions Wx on the way, when `step_of` says how far to move."""
     contexts = [example]
     for _ in range(steps):
         change = torch.outer(step_of(contexts[-1])[0], example.x)
         contexts.append(replace(example, weight=contexts[-1].weight + change))
-    return torch.stack([context.predictions[0] for context in contexts]).cpu()
+    points = [context.predictions[0].tolist() for context in contexts]
+    return pd.DataFrame(points, columns=["x", "y"]).assign(step=range(steps + 1))
 
 
 by_attention = path(layer.step)
 by_descent = path(lambda context: autograd_step(context, lr))
 
-# %% tags=["hide-input"]
-responses, rewards = example.responses.cpu(), example.rewards.cpu()
-top = max(1.9, by_descent[:, 1].max().item() + 0.3)
-across, up = np.meshgrid(np.linspace(-0.8, 1.8, 60), np.linspace(-0.4, top, 60))
-losses = ranking_loss(torch.tensor(np.stack([across, up], axis=-1)), responses, rewards)
+# %% tags=["hide-input", "opening"]
+responses, top = example.responses.cpu(), max(1.9, by_descent.y.max() + 0.3)
+grid = torch.cartesian_prod(torch.linspace(-0.8, 1.8, 40), torch.linspace(-0.4, top, 40))
+losses = ranking_loss(grid, responses, example.rewards.cpu())
+landscape = pd.DataFrame(grid.tolist(), columns=["x", "y"]).assign(loss=losses.tolist())
+marks = pd.DataFrame([*responses.tolist(), [0, 0]], columns=["x", "y"])
+marks["label"] = ["better answer", "worse answer", "start"]
+
 fig, ax = figure(height=3.9)
-fig.colorbar(ax.contourf(across, up, losses, levels=12, cmap="Greys", alpha=0.55), label="loss")
-ax.plot(*by_descent.T, "o", ms=10, color=COLORS["gradient descent"], label="gradient descent")
-ax.plot(*by_attention.T, ".-", color=COLORS["transformer"], label="transformer")
-ax.scatter(*responses.T, color="black", marker="*", s=110)
-for name, place in zip([*names, "start"], [*responses, by_descent[0]], strict=True):
-    ax.annotate(name, place.tolist(), xytext=(9, -3), textcoords="offset points")
+shades = ax.tricontourf(*landscape.to_numpy().T, levels=12, cmap="Greys", alpha=0.55)
+fig.colorbar(shades, label="loss")
+ax.plot("x", "y", "o", data=by_descent, ms=10, color=COLORS[methods[0]], label=methods[0])
+ax.plot("x", "y", ".-", data=by_attention, color=COLORS["transformer"], label="attention layer")
+ax.scatter("x", "y", data=marks[:2], color="black", marker="*", s=110, label="_")
+for x, y, label in marks.to_numpy():
+    ax.annotate(label, (x, y), xytext=(0, -17), textcoords="offset points", ha="center")
 ax.set(xlabel="prediction, first coordinate", ylabel="prediction, second coordinate")
 ax.legend(loc="upper right")
+series = {"gradient descent": by_descent, "attention layer": by_attention, "marks": marks}
 show(
     fig,
     "The Bradley-Terry loss over the plane of predictions. The transformer's path and that of "
     "gradient descent coincide, and run parallel to the line from the loser to the winner.",
+    pd.concat(series | {"loss": landscape}, names=["series", "point"]),
 )
 
 # %% [markdown]
@@ -257,68 +260,27 @@ show(
 
 # %%
 contexts = [random_context(2, seeded(seed, trial), device=device) for trial in range(trials)]
-errors, one_head_errors = [], []
+rows = []
 for context in contexts:
     layer = build_bradley_terry(Limits.around(context), lr, device=device)
     one_head = replace(layer, blocks=[replace(b, heads=b.heads[:1]) for b in layer.blocks])
     truth = autograd_step(context, lr)
-    errors.append((layer.step(context) - truth).abs().max().item())
-    one_head_errors.append((one_head.step(context) - truth).abs().max().item())
+    rows.append([(model.step(context) - truth).abs().max().item() for model in (layer, one_head)])
+errors = pd.DataFrame(rows, columns=["two heads", "one head"])
 
 # %%
-ledger.claim(
-    "bt.two-heads",
-    "One softmax layer with two heads performs a gradient step on the Bradley-Terry loss.",
-    source="Wang et al., Theorem 3.2",
-    criterion="The layer's step agrees with autograd to 1e-9.",
-    checks=[below("largest error", max(errors), 1e-9)],
-    expected="holds",
-    setting="source",
-    headline=True,
-    exact=True,
-)
+ledger.claim("bt.two-heads", checks=[below("largest error", errors["two heads"].max(), 1e-9)])
 say(
-    f"""Over {trials} random contexts the largest error is {max(errors):.0e}; one rounding in
-    float64 is about 2e-16. Without head 2 the median error is {np.median(one_head_errors):.2f}."""
+    f"""One rounding in float64 is about 2e-16. Without head 2 the median error is
+    {errors["one head"].median():.2f}."""
 )
 
-# %% [markdown]
-# ### A further check
-#
-# A forward pass cannot change $W$. In what sense, then, has it learned? The loss depends only on
-# the differences $Wx - y_j$, so moving the prediction by $\Delta W x$ is the same as moving every
-# response the other way (Proposition 3.1):
-#
-# $$
-# L(W + \Delta W;\ y) = L(W;\ y - \Delta W x).
-# $$
-#
-# The left side changes weights. The right side changes only tokens, which a transformer can do.
-# We take the left side from autograd, and the shift on the right from the layer.
-
-# %%
-differences, wrong_way = [], []
-for context in contexts:
-    prediction, y, r = context.predictions[0], context.responses, context.rewards
-    new_weight = context.weight + torch.outer(autograd_step(context, lr)[0], context.x)
-    trained = ranking_loss(new_weight @ context.x, y, r)
-    shift = build_bradley_terry(Limits.around(context), lr, device=device).step(context)
-    differences.append((ranking_loss(prediction, y - shift, r) - trained).abs().item())
-    wrong_way.append((ranking_loss(prediction, y + shift, r) - trained).abs().item())
-
-# %%
-ledger.claim(
-    "bt.label-update",
-    "A gradient step on W has the same effect as one common shift of the responses.",
-    source="Wang et al., Proposition 3.1",
-    criterion="The two losses agree to 1e-9.",
-    checks=[below("largest difference", max(differences), 1e-9)],
-    expected="holds",
-    setting="source",
-    exact=True,
-    erratum="The test token ends at Wx − ΔWx, while the improved prediction is Wx + ΔWx.",
+# %% tags=["opening"]
+say(
+    f"""Wang et al. prove that two attention heads can take exactly the step of gradient descent.
+    On {trials} random pairs of answers, our layer's step is off by at most
+    {errors["two heads"].max():.0e} (verdict: **{ledger.verdict("bt.two-heads")}**)."""
 )
-say(f"Shifted the wrong way, the two losses differ by up to {max(wrong_way):.1f}.")
 
 # %% [markdown]
 # ## What differs from the source
@@ -328,7 +290,8 @@ say(f"Shifted the wrong way, the two losses differ by up to {max(wrong_way):.1f}
 #   to supply it.
 # - **We read the step from its own slot.** The paper writes $y_j - \Delta W x$ back into the
 #   response. Its test token, whose response is $Wx$, thus ends at $Wx - \Delta W x$. The improved
-#   prediction is $Wx + \Delta W x$, with the other sign.
+#   prediction is $Wx + \Delta W x$, with the other sign. The [checks](checks/bradley_terry.ipynb)
+#   show why shifting the responses is as good as changing $W$.
 # - **The sharpness is finite.** We take $\gamma \ge 64/\delta$, which leaves the loser a weight
 #   below $e^{-64}$. Tied rewards have no winner, and are refused.
 # - **The theorem says that such weights exist**, not that training finds them. For that, see
@@ -346,18 +309,7 @@ say(f"Shifted the wrong way, the two losses differ by up to {max(wrong_way):.1f}
 #
 # </details>
 #
-# **2. Easy.** In the example, change the rewards from 0.9 and 0.2 to 0.51 and 0.50. What happens to
-# the step, and what to the weights?
-#
-# <details><summary>Solution</summary>
-#
-# The step stays the same, since the loss uses only the order of the rewards. The weights change:
-# the gap $\delta$ is 70 times smaller, so head 1 needs about 70 times the sharpness. The old layer
-# refuses the new context for that reason.
-#
-# </details>
-#
-# **3. Medium.** Let the query have any length. What changes in $\Delta W x$, and how can the layer
+# **2. Medium.** Let the query have any length. What changes in $\Delta W x$, and how can the layer
 # allow for it?
 #
 # <details><summary>Solution</summary>
@@ -368,7 +320,7 @@ say(f"Shifted the wrong way, the two losses differ by up to {max(wrong_way):.1f}
 #
 # </details>
 #
-# **4. In code.** Write the step with two softmaxes, and with no `argmax` or sorting. The check
+# **3. In code.** Write the step with two softmaxes, and with no `argmax` or sorting. The check
 # compares it with autograd on random contexts.
 
 

@@ -16,7 +16,6 @@ runs = 0  # independent runs (0: the profile's); in [2, ∞) or 0
 # %%
 from functools import partial
 
-import numpy as np
 import pandas as pd
 import seaborn as sns
 import torch
@@ -32,6 +31,7 @@ from iclbook.alignment import (
 )
 from iclbook.lab import (
     COLORS,
+    Exercise,
     Ledger,
     above,
     below,
@@ -109,19 +109,34 @@ trace = build_position_masks(limits, lr, device=device).trace(example, causal=Tr
 
 # %% tags=["hide-input"]
 tokens = list(range(1, 7))
-cells = {"vmin": 0, "cbar": False, "linewidths": 0.5, "linecolor": "#ddd"}
-fig, (left, right) = figure(2, height=3.0)
+maps = pd.DataFrame(
+    {
+        "block": block + 1,
+        "token": token,
+        "attended token": other,
+        "attention": weight,
+        "taken": used,
+    }
+    for block in range(5)
+    for token in tokens
+    for other, weight, used in zip(
+        ["sink", *tokens],
+        trace.attention[block, 0, token].tolist(),
+        [0, *trace.slots["taken"][block, token].tolist()],
+        strict=True,
+    )
+)
+fig, ax = figure(height=3.3)
 
 
 def in_block(block):
-    weights = pd.DataFrame(
-        trace.attention[block - 1, 0, 1:].cpu().numpy(), index=tokens, columns=["sink", *tokens]
+    cells = maps[maps.block == block].pivot_table(
+        index="token", columns="attended token", sort=False
     )
-    sns.heatmap(weights, vmax=1, cmap="Blues", ax=left, **cells)
-    left.set(title=f"Block {block}: attention of head 1", xlabel="attended token", ylabel="token")
-    taken = pd.DataFrame(trace.slots["taken"][block, 1:].cpu().numpy(), tokens, columns=tokens)
-    sns.heatmap(taken, vmax=1.3, cmap="Greys", ax=right, **cells)
-    right.set(title="The slot “taken” after it", xlabel="position", ylabel="token")
+    crosses = cells["taken"].map(lambda used: "×" if used > 0.5 else "")
+    style = {"vmin": 0, "vmax": 1, "cbar": False, "linewidths": 0.5, "linecolor": "#ddd"}
+    sns.heatmap(cells["attention"], annot=crosses, fmt="", cmap="Blues", ax=ax, **style)
+    ax.set_title(f"Block {block}: head 1 attends (blue), has used (×)")
 
 
 steer(
@@ -132,49 +147,49 @@ steer(
     "Attention and the list of used winners in one block. Each token selects the best unused "
     "response before it, and tokens with none left attend to the sink.",
     start=2,
+    data=maps,
 )
 
 # %% [markdown]
-# Dark cells are 1 and light ones 0. On the left, each row picks the best response so far that is
-# not on its own list. On the right, that choice joins the list. Step through the blocks, and
-# follow response 2: tokens 2 and 3 use it in block 1, tokens 4 and 5 in block 2, and token 6 in block 3. Token 1 has nothing left
-# after one block, and rests on the sink.
+# Each row is a token, and its crosses are its list. It picks the best response so far that has no
+# cross, and that choice joins the list. Step through the blocks, and follow response 2: tokens 2
+# and 3 use it in block 1, tokens 4 and 5 in block 2, and token 6 in block 3. Token 1 has nothing
+# left after one block, and rests on the sink.
 #
 # Each token thus makes its own step from the same starting point, on the evidence that it has seen.
 
 # %%
-start = example.predictions[0].cpu()
-by_position = start + trace.slots["step"][-1, 1:].cpu()
-by_autograd = start + autograd_step(example, lr, causal=True).cpu()
-by_old_blocks = (
-    start + build_plackett_luce(limits, lr, device=device).step(example, causal=True).cpu()
-)
+old_blocks = build_plackett_luce(limits, lr, device=device)
+moves = {
+    "gradient descent": autograd_step(example, lr, causal=True),
+    "repaired network": trace.slots["step"][-1, 1:],
+    "unrepaired": old_blocks.step(example, causal=True),
+}
 
-# %% tags=["hide-input"]
-reached = torch.cat([by_autograd, by_old_blocks])
-low, high = reached.min(0).values - 0.25, reached.max(0).values + 0.25
-across, up = np.meshgrid(
-    np.linspace(low[0].item(), high[0].item(), 60), np.linspace(low[1].item(), high[1].item(), 60)
-)
-losses = ranking_loss(
-    torch.tensor(np.stack([across, up], axis=-1)), responses.cpu(), example.rewards.cpu()
-)
+# %% tags=["hide-input", "opening"]
+ends = {name: (example.predictions + move).cpu() for name, move in moves.items()}
+series = {name: pd.DataFrame(end.tolist(), tokens, ["x", "y"]) for name, end in ends.items()}
+sides = (torch.linspace(v.min() - 0.25, v.max() + 0.25, 40) for v in torch.cat([*ends.values()]).T)
+grid = torch.cartesian_prod(*sides)
+losses = ranking_loss(grid, responses.cpu(), example.rewards.cpu())
+landscape = pd.DataFrame(grid.tolist(), columns=["x", "y"]).assign(loss=losses.tolist())
+
 fig, ax = figure(height=4.0)
-fig.colorbar(
-    ax.contourf(across, up, losses, levels=14, cmap="Greys", alpha=0.55),
-    label="loss of all six responses",
-)
-ax.plot(*by_autograd.T, "o", ms=11, color=COLORS["gradient descent"], label="autograd")
-ax.plot(*by_position.T, ".-", color=COLORS["transformer"], label="position masks")
-ax.plot(*by_old_blocks.T, "x:", color=COLORS["control"], label="old blocks")
-for token, place in zip(tokens, by_autograd, strict=True):
-    ax.annotate(token, place.tolist(), xytext=(-9, -17), textcoords="offset points", ha="center")
+shades = ax.tricontourf(*landscape.to_numpy().T, levels=14, cmap="Greys", alpha=0.55)
+fig.colorbar(shades, label="loss of all six responses")
+styles = [("o", 11, "gradient descent"), (".-", 6, "transformer"), ("x:", 6, "control")]
+for (name, points), (line, size, color) in zip(series.items(), styles, strict=True):
+    ax.plot("x", "y", line, data=points, ms=size, color=COLORS[color], label=name)
+for token, x, y in series["gradient descent"].itertuples():
+    ax.annotate(token, (x, y), xytext=(-9, -17), textcoords="offset points", ha="center")
+ax.set_title("One step on the first 1, 2, … 6 responses")
 ax.set(xlabel="prediction, first coordinate", ylabel="prediction, second coordinate")
 fig.legend(loc="outside upper center", ncols=3, columnspacing=1, handletextpad=0.3)
 show(
     fig,
     "The updated prediction at each of six tokens, over the loss landscape. With position masks it "
     "matches autograd at every token; the old blocks stray from it.",
+    pd.concat(series | {"loss": landscape}, names=["series", "point"]),
 )
 
 # %% [markdown]
@@ -202,7 +217,8 @@ for size in [3, 4, 6, 8, 16, 32, 64]:
         truth = autograd_step(context, lr, causal=True)
         for name, build in builders.items():
             step = build(Limits.around(context), lr, device=device).step(context, causal=True)
-            rows.append({"N": size, "network": name, "error": (step - truth).abs().max().item()})
+            error = (step - truth).abs().max().item()
+            rows.append({"network": name, "responses": size, "run": run, "error": error})
 results = pd.DataFrame(rows)
 errors = dict(list(results.groupby("network").error))
 
@@ -210,18 +226,8 @@ errors = dict(list(results.groupby("network").error))
 colors = [COLORS[name] for name in ("transformer", "second variant", "variant", "control")]
 fig, ax = figure(height=3.5)
 shown = results.assign(error=results.error.clip(lower=1e-17))
-sns.stripplot(
-    shown,
-    x="N",
-    y="error",
-    hue="network",
-    palette=colors,
-    dodge=True,
-    jitter=False,
-    size=4,
-    log_scale=(False, True),
-    ax=ax,
-)
+dots = {"dodge": True, "jitter": False, "size": 4, "log_scale": (False, True)}
+sns.stripplot(shown, x="responses", y="error", hue="network", palette=colors, ax=ax, **dots)
 ax.axhline(1e-9, ls="--", color=COLORS["theory"], lw=1)
 ax.set(xlabel="responses, N", ylabel="largest error")
 sns.move_legend(ax, "lower center", bbox_to_anchor=(0.5, 1), ncols=2, title=None)
@@ -229,44 +235,31 @@ show(
     fig,
     "Errors of four networks by context size. Both complete position-mask networks stay near 1e-15; "
     "the old blocks and the network without a sink are mostly wrong by 0.01 or more.",
+    results,
 )
 
 # %% [markdown]
 # Each dot is one context, and the dashed line is the criterion. A network is either right to
-# rounding or plainly wrong. From four responses on, the sink is needed: without it, early tokens go
-# on ranking responses that they have used already.
+# rounding (zero is drawn at $10^{-17}$) or plainly wrong. From four responses on, the sink is
+# needed: without it, early tokens go on ranking responses that they have used already.
 
 # %%
-ledger.claim(
-    "causal.online-step",
-    "With position masks, token i gets the gradient step on the first i responses.",
-    source="Wang et al., Appendix F.2",
-    criterion="The step agrees with autograd on every prefix to 1e-9.",
-    checks=[below("largest error", errors["position masks"].max(), 1e-9)],
-    expected="holds",
-    setting="source",
-    headline=True,
-    exact=True,
+largest = errors["position masks"].max()
+ledger.claim("causal.online-step", checks=[below("largest error", largest, 1e-9)])
+
+# %% tags=["opening"]
+say(
+    f"""Wang et al. show that each token can take exactly the gradient step on the responses up to
+    it. With up to 64 responses, our repaired network is off by at most {largest:.0e} (verdict:
+    **{ledger.verdict("causal.online-step")}**)."""
 )
 
 # %% [markdown]
-# ### Further checks
-#
 # The old blocks may be lucky on a short context, so we count how often they fail.
 
 # %%
 broken = proportion_interval(int((errors["old blocks"] > 1e-3).sum()), len(errors["old blocks"]))
-
-# %%
-ledger.claim(
-    "causal.naive-breaks",
-    "The full-attention construction goes wrong under a causal mask.",
-    source="Wang et al., Appendix F.2",
-    criterion="Its error is over 1e-3 on most random contexts.",
-    checks=[above("share of contexts", broken, 0.5)],
-    expected="holds",
-    setting="source",
-)
+ledger.claim("causal.naive-breaks", checks=[above("share of contexts", broken, 0.5)])
 
 # %% [markdown]
 # The third head and the feed-forward layer served only to mark the winner. Given positions, head 1
@@ -276,16 +269,7 @@ ledger.claim(
 # layer.
 
 # %%
-ledger.claim(
-    "causal.no-ffn",
-    "Given one-hot positions, two heads and no feed-forward layer are enough.",
-    source="ours",
-    criterion="The step agrees with autograd on every prefix to 1e-9.",
-    checks=[below("largest error", errors["two heads only"].max(), 1e-9)],
-    expected="holds",
-    setting="source",
-    exact=True,
-)
+ledger.claim("causal.no-ffn", checks=[below("largest error", errors["two heads only"].max(), 1e-9)])
 lean = builders["two heads only"](Limits.around(context), lr, device=device)
 unmasked = (lean.step(context) - autograd_step(context, lr)).abs().max()
 say(
@@ -314,17 +298,7 @@ say(
 #
 # </details>
 #
-# **2. Medium.** Token $i$ has $i - 1$ contests to learn from, but attends to the sink only from
-# block $i + 1$ on. Why does block $i$ do no harm?
-#
-# <details><summary>Solution</summary>
-#
-# One response is still in play. It is both the winner and the expected winner, so the two heads
-# cancel.
-#
-# </details>
-#
-# **3. Medium.** Could the sink's response be anything other than zero?
+# **2. Medium.** Could the sink's response be anything other than zero?
 #
 # <details><summary>Solution</summary>
 #
@@ -334,5 +308,35 @@ say(
 #
 # </details>
 #
+# **3. In code.** Be head 1 in one block: which response does each token pick?
+
+
+# %%
+def my_picks(rewards, taken):
+    """For each token i, the best j ≤ i whose taken[i, j] is 0, or −1 for the sink: (N)."""
+    # Your code goes here.
+
+
+rewards = torch.tensor([0.5, 0.9, 0.2])
+lists = [
+    torch.zeros(3, 3),
+    torch.eye(3)[[0, 1, 1]],
+    torch.tensor([[1.0, 0, 0], [1, 1, 0], [1, 1, 0]]),
+]
+exercise = Exercise([(rewards, taken) for taken in lists], [[0, 1, 1], [-1, 0, 0], [-1, -1, 2]])
+exercise.check(my_picks)
+
+
+# %% tags=["solution"]
+def solution(rewards, taken):
+    future = torch.ones_like(taken).triu(diagonal=1)
+    logits = rewards - 4 * (taken + future)  # the rewards lie between 0 and 1
+    sink = torch.full((len(rewards), 1), -2.0)
+    return torch.cat([sink, logits], dim=1).argmax(1) - 1
+
+
+exercise.confirm(solution)
+
+# %% [markdown]
 # Knobs worth turning: `seed` redraws the random contexts. Reorder the responses of `example`, and
 # predict the maps before you look.

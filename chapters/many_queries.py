@@ -3,8 +3,8 @@
 #
 # A real conversation holds feedback on several questions, and a reward for one should not be
 # compared with a reward for another. One more term in the attention logits keeps the questions
-# apart. We build it, and then ask what is lost: a model that really updates its weights carries a
-# lesson over from one question to a similar one, and this transformer does not.
+# apart, so that one forward pass takes a gradient step for each. We build it, and then ask what is
+# lost.
 
 # %% tags=["parameters"]
 profile = "laptop"
@@ -16,9 +16,6 @@ responses_each = 5  # responses to each of them; in [2, ∞)
 runs = 0  # independent runs (0: the profile's); in [2, ∞) or 0
 
 # %%
-from dataclasses import replace
-
-import numpy as np
 import pandas as pd
 import seaborn as sns
 import torch
@@ -30,15 +27,13 @@ from iclbook.alignment import (
     build_many_queries,
     build_plackett_luce,
     random_context,
-    ranking_loss,
 )
 from iclbook.lab import (
     COLORS,
+    Exercise,
     Ledger,
-    above,
     below,
     by_profile,
-    curves,
     figure,
     pick_device,
     say,
@@ -103,80 +98,75 @@ unfiltered = build_plackett_luce(limits, lr, device=device).trace(example)
 
 # %% tags=["hide-input"]
 labels = [f"{query}{index}" for query in "ABC" for index in range(1, 5)]
+maps = pd.DataFrame(
+    {"network": title, "attending token": token, "attended token": other, "attention": weight}
+    for title, run in [("With the query term", trace), ("Without it", unfiltered)]
+    for token, weights in zip(labels, run.attention[0, 1].tolist(), strict=True)
+    for other, weight in zip(labels, weights, strict=True)
+)
 fig, axes = figure(2, height=3.3)
-panels = {"Without the query term": unfiltered, "With it": trace}
-for ax, (title, run) in zip(axes, panels.items(), strict=True):
-    weights = pd.DataFrame(run.attention[0, 1].cpu().numpy(), index=labels, columns=labels)
-    sns.heatmap(
-        weights,
-        vmin=0,
-        vmax=1,
-        cmap="Blues",
-        xticklabels=True,
-        yticklabels=True,
-        cbar=run is trace,
-        cbar_kws={"label": "attention"},
-        ax=ax,
-    )
+for ax, (title, rows) in zip(axes, maps.groupby("network", sort=False), strict=True):
+    weights = rows.pivot_table("attention", "attending token", "attended token")
+    sns.heatmap(weights, vmin=0, vmax=1, cmap="Blues", xticklabels=1, yticklabels=1, ax=ax)
     for edge in (0, 4, 8, 12):
         ax.axhline(edge, color=COLORS["chance"], lw=0.8)
         ax.axvline(edge, color=COLORS["chance"], lw=0.8)
-    ax.set(title=title, xlabel="attended token", ylabel="attending token")
+    ax.set_title(title)
     ax.tick_params(labelsize=9.5)
 show(
     fig,
-    "Two attention maps over twelve tokens of three queries. Without the query term attention "
-    "crosses between queries; with it the map is block-diagonal.",
+    "Two attention maps over twelve tokens of three queries. With the query term the map is "
+    "block-diagonal; without it attention crosses between queries.",
+    maps,
 )
 
 # %% [markdown]
-# This is head 2 of the first block, for the queries A, B and C. On the left a token may attend to
-# responses to other questions. On the right all attention stays in the squares on the diagonal. The
-# residual stream shows three sorts and three sums going on side by side:
+# This is head 2 of the first block, for the queries A, B and C. On the left all attention stays in
+# the squares on the diagonal. On the right a token may attend to responses to other questions.
+#
+# So three sorts and three sums go on side by side. We follow the slot `step` of one token of each
+# query through the blocks.
 
-# %% tags=["hide-input"]
-fig, (left, right) = figure(2, height=2.9)
-flags = pd.DataFrame(trace.slots["out"][..., 0].cpu().numpy(), columns=labels)
-sns.heatmap(
-    flags,
-    vmin=0,
-    vmax=1.3,
-    cmap="Greys",
-    cbar=False,
-    xticklabels=True,
-    linewidths=0.5,
-    linecolor="#ddd",
-    ax=left,
+# %% tags=["hide-input", "opening"]
+series = {
+    "gradient descent": autograd_step(example, lr)[None],
+    "transformer": trace.slots["step"],
+    "queries not kept apart": unfiltered.slots["step"][-1:],
+}
+paths = pd.DataFrame(
+    {"series": name, "query": query, "point": point, "x": x, "y": y}
+    for name, moves in series.items()
+    for point, places in enumerate(moves[:, ::4].tolist())
+    for query, (x, y) in zip("ABC", places, strict=True)
 )
-left.set(title="The slot “out” (dark is 1)", xlabel="token", ylabel="blocks passed")
-left.tick_params(axis="x", labelsize=9.5, labelrotation=90)
-paths = trace.slots["step"][:, ::4].cpu()
-own_steps = autograd_step(example, lr)[::4].cpu()
-right.plot(*own_steps.T, "o", ms=11, color=COLORS["gradient descent"], label="autograd")
-for index, query in enumerate("ABC"):
-    right.plot(
-        *paths[:, index].T,
-        ".-",
-        color=COLORS["transformer"],
-        label=None if index else "transformer",
-    )
-    right.annotate(
-        query, own_steps[index].tolist(), xytext=(0, -17), textcoords="offset points", ha="center"
-    )
-right.set(title="The slot “step”", xlabel="first coordinate", ylabel="second coordinate")
-right.margins(0.2)
-right.legend()
+true, built, mixed = (paths[paths.series == name] for name in series)
+fig, ax = figure(height=3.8)
+ax.plot(true.x, true.y, "o", ms=11, color=COLORS["gradient descent"], label="gradient descent")
+for query, rows in built.groupby("query"):
+    label = "transformer, block by block" if query == "A" else None
+    ax.plot(rows.x, rows.y, ".-", color=COLORS["transformer"], label=label)
+ax.plot(mixed.x, mixed.y, "x", color=COLORS["control"], label="queries not kept apart")
+for query, x, y in [*true[["query", "x", "y"]].to_numpy(), ("start", 0, 0)]:
+    ax.annotate(query, (x, y), xytext=(0, -17), textcoords="offset points", ha="center")
+ax.set(xlabel="step, first coordinate", ylabel="step, second coordinate")
+ax.set_title("One pass, and a step for each of the queries A, B and C")
+ax.margins(0.15)
+fig.legend(loc="outside lower center", ncols=2)
 show(
     fig,
-    "Each block flags one winner in each of the three queries. Three paths leave the origin, and "
-    "each ends on its own query's autograd step.",
+    "Three paths leave the origin, and each ends on its own query's gradient step. A network that "
+    "does not keep the queries apart ends elsewhere.",
+    paths,
 )
 
 # %% [markdown]
-# Each block retires one response *per query*, so more queries need no more depth. On the right each
-# query's sum starts at zero, gains a term in each block, and ends on its own $g^m$.
+# Each query's sum starts at zero, gains a term in each block, and ends on its own $g^m$. A block
+# retires one response *per query*, so more queries need no more depth.
 #
 # ## The verdict
+#
+# We draw random queries, at any angle to each other. The control is the last chapter's network,
+# which lacks the query term.
 
 
 # %%
@@ -198,26 +188,23 @@ def distance(first, second):
 
 contexts = [draw("oblique", run) for run in range(runs)]
 errors = [distance(transformer_step(c), autograd_step(c, lr)) for c in contexts]
-mixed = [distance(transformer_step(c, build_plackett_luce), autograd_step(c, lr)) for c in contexts]
+control = [
+    distance(transformer_step(c, build_plackett_luce), autograd_step(c, lr)) for c in contexts
+]
 
 # %%
-ledger.claim(
-    "queries.separate",
-    "With several queries in one context, each token gets the step of its own query.",
-    source="Wang et al., Appendix F.1",
-    criterion="Every token agrees with its own query's autograd step to 1e-9.",
-    checks=[below("largest error", max(errors), 1e-9)],
-    expected="holds",
-    setting="source",
-    headline=True,
-    exact=True,
-)
+ledger.claim("queries.separate", checks=[below("largest error", max(errors), 1e-9)])
+say(f"Without the query term, the median error is {pd.Series(control).median():.2f}.")
+
+# %% tags=["opening"]
 say(
-    f"Without the query term, the median error over the same {runs} contexts is {np.median(mixed):.2f}."
+    f"""Wang et al. show that the same blocks can give each question exactly its own step. On {runs}
+    random contexts of {query_count} questions, ours are off by at most {max(errors):.0e} (verdict:
+    **{ledger.verdict("queries.separate")}**)."""
 )
 
 # %% [markdown]
-# ### Is that gradient descent?
+# ## Is that gradient descent?
 #
 # There is only one matrix $W$. A real step on the total loss $\sum_m L^m$ is
 # $\Delta W = \sum_m g^m (x^m)^\top$, and it moves the prediction for query $n$ by
@@ -226,183 +213,19 @@ say(
 # \Delta W x^n = g^n + \sum_{m \ne n} \langle x^m, x^n \rangle\, g^m .
 # $$
 #
-# The transformer computes the first term and leaves out the *cross terms*. We measure what is
-# missing as two queries turn from nearly parallel to nearly opposite.
-
-
-# %%
-def shared_step(context):
-    """ΔW·x at each token, for one autograd step on the sum of all queries' losses."""
-    weight = context.weight.clone().requires_grad_()
-    groups = (
-        part.split(responses_each) for part in (context.queries, context.responses, context.rewards)
-    )
-    loss = sum(ranking_loss(weight @ x[0], y, r) for x, y, r in zip(*groups, strict=True))
-    return context.queries @ (-lr * torch.autograd.grad(loss, weight)[0]).T
-
-
-def cross_terms(context):
-    """The formula's second term, from the transformer's own steps."""
-    overlaps = (context.queries @ context.queries.T) * ~context.same_query
-    return overlaps @ transformer_step(context) / responses_each
-
-
-def two_queries(angle, run):
-    queries = torch.tensor([[1, 0], [np.cos(angle), np.sin(angle)]], dtype=torch.float64)
-    return random_context(responses_each, seeded(seed, "pair", run), queries=queries, device=device)
-
-
-rows = []
-for degrees in range(10, 171, 10):
-    for run in range(5):
-        context = two_queries(np.radians(degrees), run)
-        step = transformer_step(context)
-        missing = (shared_step(context) - step).norm() / step.norm()
-        rows.append({"angle": degrees, "missing": missing.item()})
-
-# %% tags=["hide-input"]
-fig, ax = figure()
-curves(
-    ax,
-    pd.DataFrame(rows),
-    "angle",
-    "missing",
-    marker="o",
-    linestyle="",
-    color=COLORS["transformer"],
-    label="measured",
-)
-angles = np.linspace(0, 180, 181)
-ax.plot(angles, np.abs(np.cos(np.radians(angles))), "--", color=COLORS["theory"], label="|cosine|")
-ax.set(
-    xlabel="angle between the queries (degrees)",
-    ylabel="missing part / transformer's step",
-    xticks=range(0, 181, 45),
-)
-ax.legend()
-show(
-    fig,
-    "The part of the shared step that the transformer misses follows the absolute cosine of the angle between the queries.",
-)
-
-# %% [markdown]
-# At a right angle nothing is missing. For similar queries the missing part is as large as the step
-# itself. It is the part that *generalises*: with a shared $W$, feedback on one question also moves
-# the answer to its neighbour, for better or worse. The construction is better read as $M$ separate
-# learners than as one. Over several steps the two take different roads, here for two queries 45
-# degrees apart.
-
-# %%
-queries = torch.tensor([[1, 0], [0.5**0.5, 0.5**0.5]], dtype=torch.float64, device=device)
-pair = random_context(responses_each, seeded(seed, "paths"), dy=2, queries=queries, device=device)
-
-
-def path(step_of):
-    """Both queries' predictions over eight steps: (9, queries, 2)."""
-    visited = [pair]
-    for _ in range(8):
-        # Two independent queries in the plane: some change of W moves each by its own step.
-        change = torch.linalg.solve(queries, step_of(visited[-1])[::responses_each]).T
-        visited.append(replace(pair, weight=visited[-1].weight + change))
-    return torch.stack([context.predictions[::responses_each] for context in visited]).cpu()
-
-
-alone, shared = path(lambda context: autograd_step(context, lr)), path(shared_step)
-by_attention = path(transformer_step)
-
-# %% tags=["hide-input"]
-fig, axes = figure(2, height=3.5)
-rankings = zip(
-    pair.responses.cpu().split(responses_each),
-    pair.rewards.cpu().split(responses_each),
-    strict=True,
-)
-for index, (ax, ranking) in enumerate(zip(axes, rankings, strict=True)):
-    reached = torch.cat([alone[:, index], shared[:, index]]).numpy()
-    across, up = np.meshgrid(*np.linspace(reached.min(0) - 0.3, reached.max(0) + 0.3, 50).T)
-    ax.contourf(
-        across,
-        up,
-        ranking_loss(torch.tensor(np.stack([across, up], axis=-1)), *ranking),
-        levels=12,
-        cmap="Greys",
-        alpha=0.55,
-    )
-    ax.plot(
-        *alone[:, index].T, "o", ms=9, color=COLORS["gradient descent"], label="descent, each alone"
-    )
-    ax.plot(*by_attention[:, index].T, ".-", color=COLORS["transformer"], label="transformer")
-    ax.plot(*shared[:, index].T, "x:", color=COLORS["control"], label="descent, shared W")
-    ax.annotate("start", reached[0], xytext=(8, -8), textcoords="offset points")
-    ax.set(
-        title=f"Query {'AB'[index]}",
-        xlabel="prediction, first coordinate",
-        ylabel="second coordinate",
-    )
-fig.legend(*ax.get_legend_handles_labels(), loc="outside upper center", ncols=3)
-show(
-    fig,
-    "Each query's loss landscape. The transformer follows gradient descent on that query alone, "
-    "while descent on a shared W takes another path.",
-)
-
-# %% [markdown]
-# The background is each query's own loss, darker where it is higher. The transformer descends it as
-# if the other query did not exist. With a shared $W$, each prediction is also dragged along by the
-# other's steps.
-
-# %%
-square = [draw("orthogonal", run, orthogonal=True) for run in range(runs)]
-gaps = [shared_step(c) - transformer_step(c) for c in contexts]
-
-# %%
-ledger.claim(
-    "queries.shared-weight",
-    "The separate steps equal one step on a shared W just when the queries are orthogonal.",
-    source="ours",
-    criterion="They agree to 1e-9 for orthogonal queries; otherwise they differ by the cross terms, to 1e-9.",
-    checks=[
-        below(
-            "orthogonal: largest difference",
-            max(distance(shared_step(c), transformer_step(c)) for c in square),
-            1e-9,
-        ),
-        above("oblique: least difference", min(gap.abs().max().item() for gap in gaps), 1e-9),
-        below(
-            "oblique: largest difference beyond the cross terms",
-            max(distance(gap, cross_terms(c)) for gap, c in zip(gaps, contexts, strict=True)),
-            1e-9,
-        ),
-    ],
-    expected="holds",
-    setting="source",
-    exact=True,
-)
-
-# %% [markdown]
-# ### Nearly parallel queries
+# The transformer computes the first term and leaves out the *cross terms*. They vanish when the
+# queries are orthogonal, and for similar queries they are as large as the step itself. They are the
+# part that *generalises*: with a shared $W$, feedback on one question also moves the answer to its
+# neighbour, for better or worse. So the construction is better read as $M$ separate learners than
+# as one. The [checks](checks/many_queries.ipynb) measure the difference.
 #
-# The weights grow as $1/\sigma$, and a huge term added to the scores rounds them away. The cure,
-# which the appendix suggests too, is to tell queries apart by a one-hot *code*, such as the number
-# of the turn in the conversation, instead of by $x$.
-
-# %%
-close = two_queries(1e-5, run=0)
-codes = torch.eye(2, dtype=torch.float64, device=device).repeat_interleave(responses_each, dim=0)
-truth = autograd_step(close, lr)
-say(
-    f"""For two queries 0.00001 radians apart, the error is {distance(transformer_step(close), truth):.0e}
-    when attention matches on $x$, and {distance(transformer_step(replace(close, codes=codes)), truth):.0e}
-    when it matches on codes."""
-)
-
-# %% [markdown]
 # ## What differs from the source
 #
 # - The appendix works through the head that selects the winner. We apply its idea to all three
 #   heads, and state how large the new term must be.
-# - All queries have the same length and the same number of responses. Rewards may tie across
-#   queries, but not within one.
+# - All queries have the same number of responses, and the same length: each step carries the factor
+#   $\lVert x^m \rVert^2$, and the heads have only one `rate`. Rewards may tie across queries, but
+#   not within one.
 # - The comparison with a shared $W$ is ours. It does not contradict the appendix's calculation, but
 #   it limits the sense in which the result is the gradient step of the whole context.
 #
@@ -417,17 +240,7 @@ say(
 #
 # </details>
 #
-# **2. Medium.** Why must the queries have equal length?
-#
-# <details><summary>Solution</summary>
-#
-# For two reasons. A short query can have a larger inner product with a long neighbour than with
-# itself, which codes would cure. And each step carries the factor $\lVert x^m \rVert^2$, while the
-# heads have only one `rate`.
-#
-# </details>
-#
-# **3. Hard.** Design one more head that restores the cross terms. Can it be a softmax head?
+# **2. Hard.** Design one more head that restores the cross terms. Can it be a softmax head?
 #
 # <details><summary>Solution</summary>
 #
@@ -439,4 +252,32 @@ say(
 #
 # </details>
 #
+# **3. In code.** Give each token the best reward of its own query, with one softmax. The queries
+# have a separation of at least 0.2, and the rewards lie between 0 and 1, at least 0.1 apart.
+
+
+# %%
+def my_top_rewards(queries, rewards):
+    """The top reward of each token's query (N), for unit queries (N, dx) and rewards (N)."""
+    # Your code goes here.
+
+
+units = torch.tensor([[1, 0], [0.8, 0.6], [0, -1]]).double()
+rewards = torch.tensor([0.1, 0.9, 0.2, 0.8, 0.5]).double()
+exercise = Exercise(
+    [(units[[0, 1, 0, 1, 2]], rewards), (units[[2, 2, 1, 0, 1]], rewards)],
+    [[0.2, 0.9, 0.2, 0.9, 0.5], [0.9, 0.9, 0.5, 0.8, 0.5]],
+)
+exercise.check(my_top_rewards)
+
+
+# %% tags=["solution"]
+def solution(queries, rewards):
+    # C = 2000 is twice the range of the logits γ·r, for γ = 1000.
+    return (2000 * queries @ queries.T / 0.2 + 1000 * rewards).softmax(1) @ rewards
+
+
+exercise.confirm(solution)
+
+# %% [markdown]
 # Knobs worth turning: `query_count` and `responses_each`. Only the second changes the depth.

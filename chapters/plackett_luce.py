@@ -17,11 +17,9 @@ runs = 0  # independent runs (0: the profile's); in [2, ∞) or 0
 # %%
 from dataclasses import replace
 
-import numpy as np
 import pandas as pd
 import seaborn as sns
 import torch
-from scipy.stats import linregress
 
 from iclbook.alignment import (
     Context,
@@ -37,12 +35,9 @@ from iclbook.lab import (
     COLORS,
     Exercise,
     Ledger,
-    above,
     below,
     by_profile,
-    curves,
     figure,
-    mean_interval,
     pick_device,
     say,
     seeded,
@@ -66,8 +61,10 @@ runs = runs or by_profile(profile, smoke=2, laptop=5, paper=50)
 # then the second beats those that remain, and so on:
 #
 # $$
-# L(W) = -\sum_{k=1}^{N-1} \log \beta^k_k, \qquad
-# \beta^k_j = \frac{e^{s_{(j)}}}{\sum_{l \ge k} e^{s_{(l)}}} .
+# \begin{aligned}
+# L(W) &= -\sum_{k=1}^{N-1} \log \beta^k_k, \\
+# \beta^k_j &= \frac{e^{s_{(j)}}}{\sum_{l \ge k} e^{s_{(l)}}} .
+# \end{aligned}
 # $$
 #
 # The claim (Wang et al., Theorem 3.3) is that $N - 1$ transformer blocks, each with three heads and
@@ -123,29 +120,22 @@ trace = build_plackett_luce(Limits.around(example), lr, device=device).trace(exa
 
 # %% tags=["hide-input"]
 ranks = (example.rewards.argsort(descending=True).argsort() + 1).tolist()
+maps = pd.DataFrame(
+    {"head": title, "block": block + 1, "attended token, by rank": rank, "attention": weight}
+    for head, title in enumerate(["Heads 1 and 3: by reward", "Head 2: by score"])
+    for block, weights in enumerate(trace.attention[:, head, 0].tolist())
+    for rank, weight in zip(ranks, weights, strict=True)
+)
 fig, axes = figure(2, height=2.9)
-for index, (ax, title) in enumerate(
-    zip(axes, ["Heads 1 and 3: by reward", "Head 2: by score"], strict=True)
-):
-    weights = pd.DataFrame(
-        trace.attention[:, index, 0].cpu().numpy(), index=range(1, 6), columns=ranks
-    )
-    sns.heatmap(
-        weights,
-        vmin=0,
-        vmax=1,
-        cmap="Blues",
-        linewidths=0.5,
-        linecolor="#ddd",
-        cbar=index == 1,
-        cbar_kws={"label": "attention"},
-        ax=ax,
-    )
-    ax.set(title=title, xlabel="attended token, labelled by rank", ylabel="block")
+for ax, (title, rows) in zip(axes, maps.groupby("head", sort=False), strict=True):
+    weights = rows.pivot_table("attention", "block", "attended token, by rank", sort=False)
+    sns.heatmap(weights, vmin=0, vmax=1, cmap="Blues", annot=True, fmt=".1f", cbar=False, ax=ax)
+    ax.set_title(title)
 show(
     fig,
     "Attention in five blocks. The reward head visits the responses in order of rank. The score "
     "head spreads over those that have not won yet.",
+    maps,
 )
 
 # %% [markdown]
@@ -153,54 +143,11 @@ show(
 # response of rank $k$: the network sorts, one selection at a time. On the right is the model's own
 # guess at each contest, among the responses that have not won yet. It starts far off: it favours
 # the responses of rank 4 and 6.
-
-# %% tags=["hide-input"]
-fig, (left, right) = figure(2, height=2.9)
-flags = pd.DataFrame(trace.slots["out"][..., 0].cpu().numpy(), columns=ranks)
-sns.heatmap(
-    flags,
-    vmin=0,
-    vmax=1.3,
-    cmap="Greys",
-    annot=True,
-    fmt=".0f",
-    cbar=False,
-    linewidths=0.5,
-    linecolor="#ddd",
-    ax=left,
-)
-left.set(title="The slot “out”", xlabel="token, labelled by rank", ylabel="blocks passed")
-partial_sums, whole_step = trace.slots["step"][:, 0].cpu(), autograd_step(example, lr)[0].cpu()
-for axis, (name, marker) in enumerate([("first", "o"), ("second", "s")]):
-    right.plot(
-        partial_sums[:, axis],
-        marker=marker,
-        color=COLORS["transformer"],
-        mfc="white" if axis else None,
-        label=f"{name} coordinate",
-    )
-    right.axhline(
-        whole_step[axis],
-        ls="--",
-        color=COLORS["gradient descent"],
-        label="autograd" if axis else None,
-    )
-right.set(title="The slot “step”", xlabel="blocks passed", ylabel="value", xticks=range(6))
-right.legend(loc="upper left", bbox_to_anchor=(0, 0.93))
-show(
-    fig,
-    "The residual stream block by block. One more token is flagged as out after each block, and "
-    "the step slot reaches the autograd step after the last.",
-)
-
-# %% [markdown]
-# This is the residual stream on its way through the network. The slot `out` is its memory of the
-# sort. The slot `step` gains one term of the gradient in each block, and lands on the dashed
-# autograd values in the last.
 #
-# To take a second step, the last feed-forward layer adds `step` to `guess` and clears the scratch
-# slots. Then a copy of the same blocks can follow. One forward pass through many copies is a whole
-# run of gradient descent.
+# Meanwhile the slot `out` remembers the sort, and the slot `step` gains one term of the gradient in
+# each block. To take a second step, the last feed-forward layer adds `step` to `guess` and clears
+# the scratch slots. Then a copy of the same blocks can follow. One forward pass through many copies
+# is a whole run of gradient descent.
 
 
 # %%
@@ -221,36 +168,40 @@ def stacked(context):
 
 
 slots = stacked(example).trace(example).slots
-by_blocks = (slots["guess"] + slots["step"])[:, 0].cpu()
-by_descent = descend(example).cpu()
+by_blocks = pd.DataFrame((slots["guess"] + slots["step"])[:, 0].tolist(), columns=["x", "y"])
+by_descent = pd.DataFrame(descend(example).tolist(), columns=["x", "y"])
 
 # %% tags=["hide-input"]
-across, up = np.meshgrid(np.linspace(-1.8, 2.3, 80), np.linspace(-1.2, 1.7, 60))
-losses = ranking_loss(
-    torch.tensor(np.stack([across, up], axis=-1)), responses.cpu(), example.rewards.cpu()
-)
+grid = torch.cartesian_prod(torch.linspace(-1.8, 2.3, 50), torch.linspace(-1.2, 1.7, 40))
+losses = ranking_loss(grid, responses.cpu(), example.rewards.cpu())
+landscape = pd.DataFrame(grid.tolist(), columns=["x", "y"]).assign(loss=losses.tolist())
+marks = pd.DataFrame([*responses.tolist(), by_descent.loc[0].tolist()], columns=["x", "y"])
+marks["label"] = [*ranks, "start"]
+hidden = pd.DataFrame([target.tolist()], columns=["x", "y"])
+
 fig, ax = figure(height=4.0)
-fig.colorbar(ax.contourf(across, up, losses, levels=14, cmap="Greys", alpha=0.55), label="loss")
-ax.plot(*by_descent.T, "o", ms=9, color=COLORS["gradient descent"], label="gradient descent")
-ax.plot([], ".-", ms=4, lw=1, color=COLORS["transformer"], label="transformer")
-ax.scatter(*responses.cpu().T, color="black", marker="*", s=90)
-ax.scatter(
-    *target.cpu(), color=COLORS["control"], marker="X", s=70, label="hidden target", zorder=3
-)
-for name, place in zip([*ranks, "start"], [*responses.cpu(), by_descent[0]], strict=True):
-    ax.annotate(name, place.tolist(), xytext=(0, 8), textcoords="offset points", ha="center")
+shades = ax.tricontourf(*landscape.to_numpy().T, levels=14, cmap="Greys", alpha=0.55)
+fig.colorbar(shades, label="loss")
+orange, blue = COLORS["gradient descent"], COLORS["transformer"]
+ax.plot("x", "y", "o", data=by_descent, ms=9, color=orange, label="gradient descent")
+ax.plot([], ".-", ms=4, lw=1, color=blue, label="transformer")
+ax.plot("x", "y", "X", data=hidden, ms=9, color=COLORS["control"], label="hidden target")
+ax.scatter(marks.x[:-1], marks.y[:-1], color="black", marker="*", s=90)
+for x, y, label in marks.to_numpy():
+    ax.annotate(label, (x, y), xytext=(0, 8), textcoords="offset points", ha="center")
 ax.set(xlabel="prediction, first coordinate", ylabel="prediction, second coordinate")
 fig.legend(loc="outside upper center", ncols=3, columnspacing=1, handletextpad=0.3)
 
 
 def after(blocks):
-    ax.plot(*by_blocks[: blocks + 1].T, ".-", ms=4, lw=1, color=COLORS["transformer"])
+    ax.plot("x", "y", ".-", data=by_blocks[: blocks + 1], ms=4, lw=1, color=blue)
     step, contest = divmod(blocks - 1, 5)
     winner = responses[ranks.index(contest + 1)].cpu()
-    ax.plot(*winner, "o", ms=19, mfc="none", mew=2, color=COLORS["transformer"])
+    ax.plot(*winner, "o", ms=19, mfc="none", mew=2, color=blue)
     ax.set_title(f"Step {step + 1}: this block learns from rank {contest + 1}")
 
 
+series = {"gradient descent": by_descent, "transformer": by_blocks, "hidden target": hidden}
 steer(
     fig,
     after,
@@ -259,6 +210,7 @@ steer(
     "The Plackett-Luce loss over the plane of predictions, with six ranked responses. The "
     "transformer's path passes through every point of gradient descent, reaches the target, and creeps on past it.",
     start=5 * steps,
+    data=pd.concat(series | {"marks": marks, "loss": landscape}, names=["series", "point"]),
 )
 
 # %% [markdown]
@@ -275,115 +227,46 @@ steer(
 # chapter, which sees only the first contest.
 
 # %%
+builders = {"N − 1 blocks": build_plackett_luce, "one layer": build_bradley_terry}
 rows = []
 for size in by_profile(profile, smoke=[2, 5, 64], laptop=range(2, 65), paper=range(2, 65)):
     for run in range(runs):
         context = random_context(size, seeded(seed, size, run), device=device)
         truth = autograd_step(context, lr)
-        for name, build in [("blocks", build_plackett_luce), ("one layer", build_bradley_terry)]:
+        for name, build in builders.items():
             step = build(Limits.around(context), lr, device=device).step(context)
-            rows.append({"N": size, "model": name, "error": (step - truth).abs().max().item()})
+            error = (step - truth).abs().max().item()
+            rows.append({"network": name, "responses": size, "run": run, "error": error})
 errors = pd.DataFrame(rows)
+largest = errors.groupby("network").error.max()["N − 1 blocks"]
 
-# %%
-ledger.claim(
-    "pl.blocks",
-    "N − 1 blocks of three heads and a feed-forward layer perform one Plackett-Luce step.",
-    source="Wang et al., Theorem 3.3",
-    criterion="The step agrees with autograd to 1e-9, for N from 2 to 64.",
-    checks=[below("largest error", errors.query("model == 'blocks'").error.max(), 1e-9)],
-    expected="holds",
-    setting="source",
-    headline=True,
-    exact=True,
-    erratum="The paper calls the ranking loss non-convex. With its score, the negative squared "
-    "distance, the loss is convex in W.",
-)
-shallow = errors.query("model == 'one layer' and N > 2").error.median()
-say(f"With more than two responses, the single layer has a median error of {shallow:.2f}.")
-
-# %% [markdown]
-# ### Further checks
-#
-# Rounding errors might pile up over a long stack. We compare the end of one forward pass with the
-# end of gradient descent, on contexts of eight responses.
-
-# %%
-contexts = [random_context(8, seeded(seed, "stack", run), device=device) for run in range(runs)]
-drift = max(
-    (context.predictions + stacked(context).step(context) - descend(context)[-1]).abs().max().item()
-    for context in contexts
-)
-
-# %%
-ledger.claim(
-    "pl.many-steps",
-    "Stacked copies of the blocks follow gradient descent for many steps.",
-    source="ours",
-    criterion=f"The prediction is within 1e-7 of gradient descent's after {steps} steps.",
-    checks=[below("largest error", drift, 1e-7)],
-    expected="holds",
-    setting="source",
-    exact=True,
-)
-
-# %% [markdown]
-# A softmax never picks the winner exactly. With sharpness $\gamma$, a runner-up that is $\delta$
-# behind keeps a weight of about $e^{-\gamma\delta}$, and the error should fall at that rate.
-
-# %%
-rows = []
-for run, context in enumerate(contexts):
-    limits, truth = Limits.around(context), autograd_step(context, lr)
-    for product in range(2, 50, 2):
-        model = build_plackett_luce(limits, lr, sharpness=product / limits.gap, device=device)
-        error = max((model.step(context) - truth).abs().max().item(), 1e-17)
-        rows.append({"run": run, "product": product, "log error": np.log10(error)})
-precision = pd.DataFrame(rows)
-
-# %% tags=["hide-input"]
+# %% tags=["hide-input", "opening"]
 fig, ax = figure()
-curves(
-    ax,
-    precision,
-    "product",
-    "log error",
-    marker="o",
-    color=COLORS["transformer"],
-    label="transformer",
-)
-products = np.array([2, 37])
-ax.plot(
-    products, -products / np.log(10), "--", color=COLORS["theory"], label=r"$e^{-\gamma\delta}$"
-)
-ax.set(xlabel=r"sharpness times reward gap, $\gamma\delta$", ylabel=r"$\log_{10}$ of the error")
-ax.legend()
+shown = errors.assign(error=errors.error.clip(lower=1e-17))
+colors = [COLORS["transformer"], COLORS["control"]]
+sns.scatterplot(shown, x="responses", y="error", hue="network", palette=colors, s=14, lw=0, ax=ax)
+ax.axhline(1e-9, ls="--", lw=1, color=COLORS["theory"], label="our criterion")
+ax.set(yscale="log", xlabel="ranked responses, N", ylabel="distance from the true gradient step")
+ax.legend(loc="lower center", bbox_to_anchor=(0.5, 1), ncols=3)
 show(
     fig,
-    "The logarithm of the error falls in a straight line with sharpness times gap, then levels off near 1e-16.",
+    "The error of the step against the number of responses. The deep network stays near 1e-15. A "
+    "single layer is right only for two responses.",
+    errors,
 )
 
 # %% [markdown]
-# The error falls parallel to the dashed prediction until it meets float64's rounding. So close
-# rewards are costly: halve the gap, and the weights must double. We fit a line to each run, above
-# an error of $10^{-13}$.
+# Each dot is one context, and an error of zero is drawn at $10^{-17}$. The blocks are off by no more
+# than float64's rounding. The single layer is right for two responses, and wrong from three on.
 
 # %%
-above_rounding = precision[precision["log error"] > -13].groupby("run")
-fits = [linregress(run["product"], run["log error"] * np.log(10)) for _, run in above_rounding]
+ledger.claim("pl.blocks", checks=[below("largest error", largest, 1e-9)])
 
-# %%
-ledger.claim(
-    "pl.precision",
-    "The error falls exponentially with sharpness times reward gap, down to rounding.",
-    source="ours",
-    criterion="Above rounding, the log error falls linearly in γδ, with R² over 0.95.",
-    checks=[
-        above("R²", mean_interval([fit.rvalue**2 for fit in fits], within=(0, 1)), 0.95),
-        below("slope of the natural log", mean_interval([fit.slope for fit in fits]), 0),
-    ],
-    expected="holds",
-    setting="source",
+# %% tags=["opening"]
+say(
+    f"""Wang et al. prove that $N - 1$ blocks can take exactly one step of gradient descent on a
+    ranking of $N$ responses. For $N$ from 2 to 64, ours are off by at most {largest:.0e} (verdict:
+    **{ledger.verdict("pl.blocks")}**)."""
 )
 
 # %% [markdown]
@@ -394,7 +277,8 @@ ledger.claim(
 #   refused, so our experiments build each network for the tightest limits that admit its context.
 #   The paper's feed-forward weight depends on the data; ours needs only $\delta$.
 # - **We move the prediction, not the responses.** For one step the two are the same. Over many,
-#   ours keeps each token's $\lVert y_j \rVert^2$ valid.
+#   ours keeps each token's $\lVert y_j \rVert^2$ valid. The [checks](checks/plackett_luce.ipynb)
+#   measure how little the error grows.
 # - **There is no special test token.** The paper appends a token with the response $Wx$ and the
 #   lowest reward. To the construction that is one more response, so you may add it.
 # - **The loss is convex**, though the paper says otherwise. The term $\lVert Wx \rVert^2$ is in every
@@ -414,18 +298,7 @@ ledger.claim(
 #
 # </details>
 #
-# **2. Medium.** In `elimination_block`, the variable `lead` has a term in `out`. What would the
-# flag of an earlier winner do without it? Would the step be wrong?
-#
-# <details><summary>Solution</summary>
-#
-# An earlier winner has $r_j \ge r^+ + \delta$, so its ReLU would fire again in every block, and its
-# flag would keep growing. It would only be masked more strongly, and the step would stay right. The
-# term keeps the flag at 1.
-#
-# </details>
-#
-# **3. Medium.** Build `model = build_plackett_luce(Limits.around(example), lr)`, and keep only its
+# **2. Medium.** Build `model = build_plackett_luce(Limits.around(example), lr)`, and keep only its
 # first three blocks, with `replace(model, blocks=model.blocks[:3])`. On which loss does that network
 # take a step?
 #
@@ -437,7 +310,7 @@ ledger.claim(
 #
 # </details>
 #
-# **4. In code.** Be the network: loop over the $N - 1$ blocks, keep a flag `out` for each response,
+# **3. In code.** Be the network: loop over the $N - 1$ blocks, keep a flag `out` for each response,
 # and add one term of the step in each. The check compares your sum with autograd.
 
 

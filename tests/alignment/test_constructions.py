@@ -157,6 +157,7 @@ def test_each_query_gets_its_own_step():
         ({"rewards": torch.rand(4)}, r"rewards must have shape \(3,\)"),
         ({"weight": torch.ones(4, 3)}, r"weight must have shape \(3, 4\)"),
         ({"x": torch.ones(3, 4)}, "x must have shape"),
+        ({"x": torch.ones(0), "weight": torch.ones(3, 0)}, "dx must be positive"),
         ({"responses": torch.ones(3)}, "responses must have shape"),
         ({"responses": torch.ones(0, 3)}, "responses must have shape"),
         ({"rewards": torch.tensor([0, 1e-30, 1])}, "cannot be ranked"),

@@ -12,7 +12,7 @@ ENLARGED = {2: 5, 60: 300, 20: 200}
 @pytest.fixture(autouse=True)
 def enlarged(monkeypatch):
     monkeypatch.setattr(iclbook.lab, "by_profile", lambda profile, smoke, **_: ENLARGED[smoke])
-    monkeypatch.setattr(iclbook.lab, "show", lambda fig, alt: plt.close(fig))
+    monkeypatch.setattr(iclbook.lab, "show", lambda fig, alt, data: plt.close(fig))
 
 
 @pytest.mark.parametrize("chapter", ["cot_training", "cot_vs_icl"])

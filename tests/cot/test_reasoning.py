@@ -150,11 +150,11 @@ def test_noisy_prompts_have_the_stated_share_and_transitions(shifted, decoy):
 def test_impossible_settings_are_refused(vocabulary, shifted):
     g = seeded(0)
     for call, cause in [
-        (lambda: training_patterns(1, g, patterns=28), "cannot be orthogonal in 30 dimensions"),
+        (lambda: training_patterns(1, g, patterns=28), "30 dimensions hold 2 to 27"),
         (lambda: shifted_patterns(vocabulary, g, patterns=21), "span 2 to 20"),
         (lambda: shifted_patterns(vocabulary, g, noise=-1), "noise"),
         (lambda: clean_prompts(vocabulary, 1, g, share=1.5), "share"),
-        (lambda: clean_prompts(vocabulary, 1, g, examples=0), "1 example"),
+        (lambda: clean_prompts(vocabulary, 1, g, examples=0), "examples"),
         (lambda: noisy_prompts(shifted, cyclic_steps(0.5, steps=4), 1, g, examples=1), "3 steps"),
         (lambda: train(vocabulary, g, lr=0), "lr"),
     ]:

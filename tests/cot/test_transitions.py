@@ -49,8 +49,10 @@ def test_the_talks_example():
 
 @pytest.mark.parametrize(("tau", "primacy"), [(0.1, 0.2), (0.56, 0.8), (1, 1)])
 def test_cyclic_steps_have_the_tau_and_primacy_asked_for(tau, primacy):
-    stats = transition_stats(cyclic_steps(tau, primacy=primacy))
-    assert (stats.tau.item(), stats.primacy.item()) == pytest.approx((tau, primacy))
+    matrices = cyclic_steps(tau, primacy=primacy)
+    first, second = matrices.topk(2).values.unbind(-1)
+    assert transition_stats(matrices).tau.item() == pytest.approx(tau)
+    torch.testing.assert_close(1 - second / first, torch.full_like(first, primacy))
 
 
 @pytest.mark.parametrize(("p", "holds"), [(0.74, False), (0.76, True)])

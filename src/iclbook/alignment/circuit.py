@@ -38,16 +38,15 @@ class Head:
     value: Tensor
     output: Tensor
 
+    def extended(self, match: Pairs = (), copy: Pairs = ()) -> "Head":
+        """This head with more terms in its logit, or more values to copy."""
+        return head([(self.query, self.key), *match], [(self.value, self.output), *copy])
+
 
 @takes_arrays
 def head(match: Pairs, copy: Pairs) -> Head:
     """A head whose logit sums query·key over `match`, and that adds each value to its slot."""
     return Head(*_stack(match), *_stack(copy))
-
-
-def extended(base: Head, match: Pairs = (), copy: Pairs = ()) -> Head:
-    """`base` with more terms in its logit, or more values to copy."""
-    return head([(base.query, base.key), *match], [(base.value, base.output), *copy])
 
 
 @holds_arrays
@@ -92,7 +91,5 @@ def run_block(block: Block, stream: Tensor, causal: bool) -> tuple[Tensor, Tenso
         update = update + weights @ (stream @ h.value.T) @ h.output
         attention.append(weights)
     stream = stream + update
-    stream = stream + sum(
-        (stream @ n.reading.T + n.bias).relu() @ n.slot for n in block.feed_forward
-    )
-    return stream, torch.stack(attention)
+    fired = [(stream @ n.reading.T + n.bias).relu() @ n.slot for n in block.feed_forward]
+    return stream + sum(fired), torch.stack(attention)

@@ -45,9 +45,8 @@ class Construction:
         }
         if "position" in self.slots:
             features["position"] = torch.eye(count, self.limits.responses)
-        stream = torch.stack([value.to(like) @ self.slots[n] for n, value in features.items()]).sum(
-            0
-        )
+        written = [value.to(like) @ self.slots[name] for name, value in features.items()]
+        stream = torch.stack(written).sum(0)
         if len(self.slots.get("sink", ())):
             stream = torch.cat([self.slots["sink"] + self.slots["one"], stream])
         return stream

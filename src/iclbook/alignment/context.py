@@ -7,6 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from iclbook.lab.arrays import holds_arrays, takes_arrays
+from iclbook.lab.guards import check_positive
 
 # Beyond this ratio of reward to gap, what softmax leaks outweighs the gap in float64.
 _FINEST_RANKING = 1e18
@@ -29,26 +30,16 @@ class Context:
     codes: Tensor | None = None
 
     def __post_init__(self) -> None:
-        given = {name: value for name, value in vars(self).items() if value is not None}
-        for name, value in given.items():
-            if not value.isfinite().all():
+        if self.responses.ndim != 2 or 0 in self.responses.shape:
+            raise ValueError(f"responses must have shape (N, dy), got {self.responses.shape}")
+        (count, dy), dx = self.responses.shape, torch.atleast_1d(self.x).shape[-1]
+        shapes = {"responses": (count, dy), "x": (count, dx)[-self.x.ndim :], "rewards": (count,)}
+        for name, shape in (shapes | {"weight": (dy, dx), "codes": (count, dx)}).items():
+            value = getattr(self, name)
+            if value is not None and value.shape != shape:
+                raise ValueError(f"{name} must have shape {shape}, got {tuple(value.shape)}")
+            if value is not None and not value.isfinite().all():
                 raise ValueError(f"{name} must be finite, but holds NaN or infinity")
-        if self.responses.ndim != 2 or self.x.ndim not in (1, 2) or 0 in self.responses.shape:
-            raise ValueError(
-                "responses must have shape (N, dy) with N, dy ≥ 1, and x (dx) or (N, dx): "
-                f"got {tuple(self.responses.shape)} and {tuple(self.x.shape)}"
-            )
-        (count, dy), dx = self.responses.shape, self.x.shape[-1]
-        shapes = {"rewards": (count,), "weight": (dy, dx), "codes": (count, dx)}
-        shapes["x"] = (count, dx)[-self.x.ndim :]
-        for name, shape in shapes.items():
-            if name in given and given[name].shape != shape:
-                raise ValueError(
-                    f"{name} must have shape {shape} for {count} responses of size {dy} and a "
-                    f"query of size {dx}, got {tuple(given[name].shape)}"
-                )
-        if dx == 0:
-            raise ValueError("x must have shape (dx) with dx ≥ 1, but is empty")
         if self.gap == 0:
             raise ValueError("tied rewards have no ranking: the rewards of a query must all differ")
 
@@ -100,8 +91,7 @@ class Limits:
     separation: float = 1.0
 
     def __post_init__(self) -> None:
-        if not min(self.responses, self.dx, self.dy, self.gap) > 0:
-            raise ValueError(f"sizes and the gap must be positive, got {self}")
+        check_positive(responses=self.responses, dx=self.dx, dy=self.dy, gap=self.gap)
         if not self.separation > 0:
             raise ValueError("attention cannot tell parallel queries apart: give one-hot codes")
         if self.reward > _FINEST_RANKING * self.gap:
@@ -166,8 +156,7 @@ def random_context(
 
     With `queries` (M, dx), each of them gets `responses` tokens, one query after the other.
     """
-    if responses < 1:
-        raise ValueError(f"a context needs at least one response, got {responses}")
+    check_positive(responses=responses)
 
     def normal(*shape: int) -> Tensor:
         return torch.randn(shape, generator=generator, dtype=torch.float64).to(device)

@@ -10,17 +10,7 @@ from collections.abc import Mapping
 import torch
 from torch import Tensor
 
-from iclbook.alignment.circuit import (
-    Block,
-    Head,
-    Neurons,
-    Pairs,
-    clear,
-    extended,
-    head,
-    linear,
-    named_slots,
-)
+from iclbook.alignment.circuit import Block, Head, Neurons, Pairs, clear, head, linear, named_slots
 from iclbook.alignment.construction import Construction
 from iclbook.alignment.context import Limits
 from iclbook.lab.arrays import takes_arrays
@@ -63,7 +53,7 @@ def _masked_heads(s: Slots, limits: Limits, lr: float, sharpness: float, mask: P
     """
     spans = sharpness * limits.reward + MARGIN, 3 * limits.length * limits.length + MARGIN
     return [
-        extended(base, match=[(query, -4 * span * key) for query, key in mask])
+        base.extended(match=[(query, -4 * span * key) for query, key in mask])
         for base, span in zip(gradient_heads(s, _rate(limits, lr), sharpness), spans, strict=True)
     ]
 
@@ -88,9 +78,8 @@ def build_bradley_terry(limits: Limits, lr: float, *, device: Device = "cpu") ->
     Given more than two responses, it adds only the first term of the Plackett-Luce step.
     """
     s = _slots(limits, device)
-    return Construction(
-        s, [Block(gradient_heads(s, _rate(limits, lr), _sharpness(limits)))], limits
-    )
+    layer = Block(gradient_heads(s, _rate(limits, lr), _sharpness(limits)))
+    return Construction(s, [layer], limits)
 
 
 @takes_arrays
@@ -116,12 +105,10 @@ def build_plackett_luce(
 
     `sharpness` is γ; the default is large enough for any context within `limits`.
     """
-    if steps < 1:
-        raise ValueError(f"steps must be 1 or more, got {steps}")
-    if sharpness is not None:
-        check_positive(sharpness=sharpness)
+    sharpness = _sharpness(limits) if sharpness is None else sharpness
+    check_positive(steps=steps, sharpness=sharpness)
     s = _slots(limits, device, top=1, out=1)
-    heads = _masked_heads(s, limits, lr, sharpness or _sharpness(limits), [(s["one"], s["out"])])
+    heads = _masked_heads(s, limits, lr, sharpness, [(s["one"], s["out"])])
     block = elimination_block(s, heads, limits)
     # Between two steps the prediction moves, and every response comes back into play.
     restart = [*linear(s["step"], s["guess"] - s["step"]), *clear(s["out"]), *clear(s["top"])]
@@ -158,5 +145,5 @@ def build_position_masks(
         locate = Head(winner.query, winner.key, value=s["position"], output=s["chosen"])
         block = Block([winner, expectation, locate], linear(s["chosen"], s["taken"] - s["chosen"]))
     else:
-        block = Block([extended(winner, copy=[(s["position"], s["taken"])]), expectation])
+        block = Block([winner.extended(copy=[(s["position"], s["taken"])]), expectation])
     return Construction(s, [block] * (n - 1), limits)

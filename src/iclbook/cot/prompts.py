@@ -8,6 +8,7 @@ from torch import Tensor
 from iclbook.cot.transitions import transition_stats
 from iclbook.cot.vocabulary import Vocabulary
 from iclbook.lab.arrays import takes_arrays
+from iclbook.lab.guards import check_positive
 
 
 @dataclass(frozen=True)
@@ -37,8 +38,7 @@ def _starts(
     generator: torch.Generator,
 ) -> tuple[Tensor, Tensor]:
     """The first pattern of each query (runs, prompts), and of each example (runs, prompts, l)."""
-    if count < 1 or examples < 1:
-        raise ValueError(f"need at least 1 prompt and 1 example, got {count} and {examples}")
+    check_positive(count=count, examples=examples)
     if not 0 <= share <= 1:
         raise ValueError(f"the share of matching examples must be from 0 to 1, got {share}")
     patterns, shape = vocabulary.patterns, (len(vocabulary.vectors), count)

@@ -1,6 +1,5 @@
 """SGD on the squared loss of one reasoning step, with all runs as one batch."""
 
-import math
 from dataclasses import dataclass
 
 import pandas as pd
@@ -10,6 +9,7 @@ from torch import Tensor
 from iclbook.cot.model import attend, pick
 from iclbook.cot.prompts import Prompts, clean_prompts
 from iclbook.cot.vocabulary import Vocabulary
+from iclbook.lab.guards import check_positive
 
 _MONITORED_PROMPTS = 256
 _CHECKPOINT_RATIO = 1.15
@@ -67,10 +67,9 @@ def train(
 
     It stops early once every run's held-out loss is under `until_loss`.
     """
-    if updates < 0 or not 0 < lr < math.inf:
-        raise ValueError(
-            f"need 0 or more updates and a positive, finite lr, got {updates} and {lr}"
-        )
+    check_positive(lr=lr)
+    if updates < 0:
+        raise ValueError(f"updates must be 0 or more, got {updates}")
     runs, steps, dim = vocabulary.codes.shape
     score = 0.01 * torch.randn(runs, 2 * dim, 2 * dim, generator=generator).to(vocabulary.vectors)
 

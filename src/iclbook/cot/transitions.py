@@ -14,14 +14,12 @@ class TransitionStats:
     tau: τ, the least probability of a start's correct trajectory.
     tau_o: τ_o, the least, over the rows of B, of the row's largest entry.
     condition_one: in every row of B the correct final output is the strictly largest entry.
-    primacy: ρ, the least of 1 − second largest / largest, over the rows of all steps.
     end_to_end: B = A_1 ... A_K, (M, M). trajectories: each start's correct path, (M, K + 1).
     """
 
     tau: Tensor
     tau_o: Tensor
     condition_one: bool
-    primacy: Tensor
     end_to_end: Tensor
     trajectories: Tensor
 
@@ -34,11 +32,10 @@ def _checked(matrices: Tensor) -> Tensor:
         raise ValueError(f"step matrices must have shape (K, M, M) with M ≥ 2, got {shape}")
     if not (matrices.isfinite() & (matrices >= 0)).all():
         raise ValueError("transition probabilities must be finite and not negative")
-    largest = matrices.topk(2).values
+    first, second = matrices.topk(2).values.unbind(-1)
     faults = {
         "does not sum to 1": (matrices.sum(-1) - 1).abs() > 1e-6,
-        "has a tie for its largest entry, and so no correct step": largest[..., 0]
-        == largest[..., 1],
+        "has a tie for its largest entry, and so no correct step": first == second,
     }
     for fault, rows in faults.items():
         if rows.any():
@@ -50,19 +47,18 @@ def _checked(matrices: Tensor) -> Tensor:
 def transition_stats(matrices: Tensor) -> TransitionStats:
     """Describe step matrices (K, M, M), whose rows are inputs and peak at the correct step."""
     matrices = _checked(matrices)
-    largest, correct = matrices.topk(2)
+    largest, correct = matrices.max(-1)
     path = [torch.arange(matrices.shape[1], device=matrices.device)]
     probability = torch.ones_like(matrices[0, 0])
     for step in range(len(matrices)):
-        probability = probability * largest[step, path[-1], 0]
-        path.append(correct[step, path[-1], 0])
+        probability = probability * largest[step, path[-1]]
+        path.append(correct[step, path[-1]])
     end_to_end = reduce(torch.matmul, matrices)
     top, commonest = end_to_end.topk(2)
     return TransitionStats(
         tau=probability.min(),
         tau_o=top[:, 0].min(),
         condition_one=bool(((commonest[:, 0] == path[-1]) & (top[:, 0] > top[:, 1])).all()),
-        primacy=(1 - largest[..., 1] / largest[..., 0]).min(),
         end_to_end=end_to_end,
         trajectories=torch.stack(path, dim=1),
     )
@@ -74,14 +70,12 @@ def cyclic_steps(
     """Step matrices (steps, patterns, patterns) whose correct step k moves k places round a circle.
 
     The correct step has probability p = τ^(1/K). The favourite mistake, one place too far, has
-    (1 − ρ)·p, and the other mistakes share the rest. With no `primacy`, all mistakes are alike.
+    (1 − ρ)·p for the `primacy` ρ, and the others share the rest. By default all are alike.
     """
     if patterns < 3 or steps < 1:
         raise ValueError(f"need 3 or more patterns and 1 or more steps, got {patterns} and {steps}")
     if not patterns**-steps < tau <= 1:
-        raise ValueError(
-            f"tau must be over {patterns**-steps:.3g}, which is chance, and at most 1; got {tau}"
-        )
+        raise ValueError(f"tau must be over chance, {patterns**-steps:.3g}, up to 1; got {tau}")
     p = tau ** (1 / steps)
     least, most = max(2 - 1 / p, 0), 1 - (1 - p) / (patterns - 1) / p
     primacy = most if primacy is None else primacy

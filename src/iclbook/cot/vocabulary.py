@@ -6,6 +6,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from iclbook.lab.guards import check_positive
+
 # Noisy inputs are drawn from this many fixed copies of each pattern, so a prompt is just indices.
 _NOISY_COPIES = 24
 
@@ -41,14 +43,9 @@ def training_patterns(
     device: torch.device | str = "cpu",
 ) -> Vocabulary:
     """Orthonormal patterns, and one code for each step that is orthogonal to them."""
-    if runs < 1 or patterns < 2 or steps < 1:
-        raise ValueError(
-            f"need at least 1 run, 2 patterns and 1 step, got {runs}, {patterns} and {steps}"
-        )
-    if patterns + steps > dim:
-        raise ValueError(
-            f"{patterns} patterns and {steps} step codes cannot be orthogonal in {dim} dimensions"
-        )
+    check_positive(runs=runs, steps=steps)
+    if not 2 <= patterns <= dim - steps:
+        raise ValueError(f"{dim} dimensions hold 2 to {dim - steps} patterns, not {patterns}")
     basis = _orthonormal_rows(runs, patterns + steps, dim, generator).to(device)
     return Vocabulary(basis[:, :patterns], basis[:, patterns:], patterns)
 
@@ -59,9 +56,7 @@ def shifted_patterns(
     """Orthonormal combinations μ′ of the training patterns, seen through noise of norm `noise`."""
     runs, available, dim = training.clean.shape
     if not 2 <= patterns <= available:
-        raise ValueError(
-            f"the training patterns span 2 to {available} orthogonal new ones, not {patterns}"
-        )
+        raise ValueError(f"the training patterns span 2 to {available} new ones, not {patterns}")
     if not 0 <= noise < torch.inf:
         raise ValueError(f"noise must be finite and not negative, got {noise}")
     mixing = _orthonormal_rows(runs, patterns, available, generator)
