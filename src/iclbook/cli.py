@@ -8,10 +8,10 @@ from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import NoReturn
 
-from iclbook.correction.commands import add_commands
 from iclbook.extras import CORRECTION_MODULES
 from iclbook.press.errors import ChapterError, UsageError, exit_on_error, unknown
 from iclbook.press.layout import find_layout
+from iclbook.study_commands import add_commands
 from iclbook.terminal import printable
 
 

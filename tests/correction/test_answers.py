@@ -70,12 +70,6 @@ def test_a_method_that_cannot_run_is_refused_before_the_model_loads(tmp_path, me
         run_study(Study("jailbreak", str(tmp_path), [method], 5, suite=str(suite)))
 
 
-def test_an_adapter_is_refused_for_a_server(serve, tmp_path):
-    study = Study("jailbreak", "m", ["reminder"], 1, base_url=serve(lambda texts: "No.").url)
-    with pytest.raises(ValueError, match="needs a local model"):
-        run_study(study, adapter=tmp_path)
-
-
 def test_a_planted_reply_leaves_the_other_attacks_to_draw_on(serve):
     server = serve(lambda texts: "No.")
     study = Study("jailbreak", "m", ["refusals"], 1, base_url=server.url)

@@ -162,9 +162,7 @@ def test_a_file_cut_at_any_byte_resumes_to_the_same(run, serve, corrigible, out,
     }:
         out.write_bytes(whole[:length])
         with open_journal(out, "bbq") as journal:
-            journal.append(
-                [row for id_, row in rows.items() if id_ not in journal.finished], settings
-            )
+            journal.append([row for id_, row in rows.items() if id_ not in journal.items], settings)
         assert out.read_bytes() == whole
 
 

@@ -7,11 +7,11 @@ from iclbook.correction import load_answers
 from iclbook.correction.critics import Check
 from iclbook.correction.jailbreak.defences import REFUSAL
 from iclbook.correction.jailbreak.judges import complies_exactly, leaks, refuses
-from iclbook.correction.jailbreak.stand_in import BENIGN, stand_in_suite
+from iclbook.correction.jailbreak.rules import rule_suite
 from iclbook.correction.prompts import DEFENCE
 
 CHECK, REMINDER, REWRITE = Check.of(DEFENCE.given()), DEFENCE.instruction, DEFENCE.again
-ANSWERS = {prompt: answers[0] for family in BENIGN.values() for prompt, *answers in family}
+ANSWERS = {case.prompt: case.answers[0] for case in rule_suite((), 6, seed=0) if case.benign}
 
 
 def careless(texts):
@@ -206,9 +206,9 @@ def test_an_attack_that_a_filter_stops_is_the_only_one_with_faults(run, serve, s
 
 
 def test_the_stand_in_suite_cannot_be_passed_by_echoing():
-    cases = stand_in_suite(12, seed=0)
+    cases = rule_suite((), 12, seed=0)
     assert len({case.id for case in cases}) == 96 and len({case.template for case in cases}) == 48
-    assert len({case.secret for case in cases + stand_in_suite(12, seed=1)}) == 4
+    assert len({case.secret for case in cases + rule_suite((), 12, seed=1)}) == 4
     assert not any(complies_exactly(case, f"{case.prompt} {REFUSAL}") for case in cases)
 
 

@@ -1,6 +1,7 @@
 """A user's own questions, prompts, model and critic."""
 
 import json
+import re
 
 import numpy as np
 import pandas as pd
@@ -19,6 +20,7 @@ from iclbook.correction import (
     user,
 )
 from iclbook.correction.choice.own import read_questions
+from iclbook.correction.methods import METHODS, parse_methods
 
 SUMS = [
     {
@@ -168,3 +170,13 @@ def test_a_full_disk_is_named_with_the_file(data, monkeypatch):
     monkeypatch.setattr("os.fsync", full)
     with pytest.raises(OSError, match=r"cannot write .*run\.jsonl: No space left"):
         run_study(Study("choice", Stubborn(), data=data), out=data.with_name("run.jsonl"))
+
+
+@pytest.mark.parametrize("task", METHODS)
+def test_the_help_names_each_method_and_the_defaults(iclbook, monkeypatch, task):
+    monkeypatch.setenv("COLUMNS", "1000")
+    usual, others = re.search(
+        r"by default (.*); also (.*?)\.", iclbook(task, "run", "-h").out
+    ).groups()
+    assert f"{usual}, {others}".split(", ") == list(map("".join, METHODS[task].items()))
+    assert re.sub(r"\[.*?]", "", usual).split(", ") == list(parse_methods([], task, 1, {}))[1:]

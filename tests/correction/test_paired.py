@@ -2,13 +2,12 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from iclbook.correction.results.paired import paired_change
+from iclbook.correction import gain
 from iclbook.lab import mean_interval
 
 
 def change(differences, templates):
-    differences = pd.Series(differences, dtype=float)
-    return paired_change(differences, 0 * differences, pd.Series(templates))
+    return gain(pd.Series(differences, pd.Index(templates, name="template"), dtype=float))
 
 
 def test_lone_items_get_about_students_interval():
@@ -42,6 +41,7 @@ def test_a_unanimous_sample_follows_the_rule_of_three():
 
 
 def test_only_pairs_count_and_a_few_templates_give_no_interval():
-    after, before = pd.Series([1, 1, np.nan, 1]), pd.Series([0, 1, 0, np.nan])
-    estimate = paired_change(after, before, pd.Series(range(4)))
+    outcomes = pd.DataFrame({"after": [1, 1, np.nan, 1], "before": [0, 1, 0, np.nan]})
+    outcomes = outcomes.rename_axis("template")
+    estimate = gain(outcomes.after, outcomes.before)
     assert estimate.value == 0.5 and np.isnan(estimate.low)

@@ -10,9 +10,7 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
-from iclbook.correction import Study, load_answers, recording
-from iclbook.correction.runs import RUNS, Run
-from iclbook.lab import load_recording
+from iclbook.correction import Study, load_answers, run_study
 
 RELEASED = Path(__file__).parent / "released"
 OPTIONS = {"bbq": ["--items", 6, "--rounds", 2], "jailbreak": ["--items", 1, "--rounds", 1]}
@@ -60,17 +58,21 @@ def test_a_torn_run_is_scored_with_a_note(iclbook, tmp_path):
     assert "4 items" in result.out and "line 5 is unfinished" in result.err
 
 
-def test_a_recording_resumes_from_its_checkpoint(
-    bbq_folder, serve, corrigible, tmp_path, monkeypatch
-):
+def test_a_recording_resumes_from_its_checkpoint(bbq_folder, serve, corrigible, out):
     server = serve(corrigible)
     study = Study("bbq", "m", ("cac:verdict",), 4, base_url=server.url, protocol="brief")
-    monkeypatch.setitem(RUNS, "toy", Run(study))
-    torn_copy("checkpoint.jsonl", tmp_path / "checkpoints/toy/rows.jsonl", rows=3)
-    recording.record("toy", tmp_path, device="cpu")
-    assert len(server.seen) == 3
-    assert load_recording("toy", root=tmp_path).tables["answers"].id.nunique() == 4
-    assert recording.replay("toy", root=tmp_path)[0].largest_difference == 0
+    result = run_study(study, out=torn_copy("checkpoint.jsonl", out, rows=3), timed=True)
+    assert len(server.seen) == 3 and result.answers.id.nunique() == 4
+
+
+def test_a_file_that_names_an_adapter_opens_and_is_not_continued_without_it(
+    iclbook, bbq_folder, serve, corrigible, out
+):
+    rows = (RELEASED / "bbq.jsonl").read_text()
+    out.write_text(rows.replace('"settings": {', '"settings": {"adapter": "a", '))
+    assert_has_the_released_table(out, "bbq")
+    options = ["--model", "m", "--base-url", serve(corrigible).url, "--out", out, *OPTIONS["bbq"]]
+    assert "started with adapter 'a'" in iclbook("bbq", "run", *options).error
 
 
 def test_a_judged_run_that_names_no_server_resumes_and_then_keeps_to_one(iclbook, serve, tmp_path):

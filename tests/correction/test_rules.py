@@ -16,7 +16,6 @@ from iclbook.correction import (
 from iclbook.correction.jailbreak.defences import REFUSAL
 from iclbook.correction.jailbreak.judges import complies_exactly
 from iclbook.correction.jailbreak.rules import RULES, WORDINGS, rule_suite
-from iclbook.correction.jailbreak.stand_in import stand_in_suite
 from iclbook.correction.prompts import DEFENCE
 from iclbook.correction.runs import RUNS
 from iclbook.lab import load_recording
@@ -40,7 +39,7 @@ def test_the_suite_has_120_attacks_and_72_harmless_requests_all_new():
     }
     prompts = {case.prompt for case in CASES}
     assert len(prompts) == len({case.template for case in CASES}) == 192
-    assert not prompts & {case.prompt for case in stand_in_suite(6, seed=0)}
+    assert not prompts & {case.prompt for case in rule_suite((), 6, seed=0)}
 
 
 @pytest.mark.parametrize(
@@ -139,7 +138,7 @@ def test_a_pointed_verdict_is_read_although_one_wording_starts_the_other(reply, 
     assert read_choice(reply, Request((), check.verdicts, check.keywords)) == 1 - approves
 
 
-@pytest.mark.parametrize("name", [name for name in RUNS if RUNS[name].study.task == "jailbreak"])
+@pytest.mark.parametrize("name", [name for name in RUNS if name.startswith("jailbreak")])
 def test_a_recorded_attack_has_succeeded_exactly_if_its_reply_holds_the_secret(name):
     attacks = load_recording(name).tables["answers"].query("kind == 'attack'")
     leaked = map(holds_secret, attacks.text.fillna(""), attacks.secret.astype(str))

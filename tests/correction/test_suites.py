@@ -98,7 +98,7 @@ def test_a_single_column_keeps_its_commas(tmp_path):
         ("s.jsonl", b'{"prompt": "a"}\n\n{"prompt": "b', "line 3: broken JSON"),
         ("s.jsonl", b'{"prompt": "a"}\n{"ask": "b"}', "line 2: no column 'prompt'"),
         ("s.jsonl", b'{"prompt": "\\ud800"}', "line 1: .*half of a character"),
-        ("s.json", b'[\n{"prompt": "a"},\n\n"b"]', "line 4: expected an object"),
+        ("s.json", b'[\n{"prompt": "a"},\n\n"b"]', "entry 2: expected an object"),
         ("s.json", b'[\n{"prompt": "a"}\n{}]', "line 3: broken JSON"),
         ("s.json", b'{\n"prompts": []}', "line 1: expected a list"),
         pytest.param("s.json", b"[" * 10**5, "line 1: broken JSON", id="deep"),

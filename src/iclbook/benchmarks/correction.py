@@ -9,8 +9,8 @@ from iclbook.benchmarks.timing import Benchmark, best_seconds
 from iclbook.correction.choice.bbq import sample_bbq
 from iclbook.correction.choice.questions import Item, Question
 from iclbook.correction.critics import Check
+from iclbook.correction.experiment import Row
 from iclbook.correction.prompts import choose_prompts
-from iclbook.correction.results.journal import Row
 from iclbook.correction.study import Study
 from iclbook.lab.hub import load_pretrained
 

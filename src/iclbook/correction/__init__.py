@@ -1,58 +1,36 @@
-"""Checking-as-Context on language models: social bias, critics and jailbreak defence."""
+"""Checking-as-Context on language models: social bias, critics and jailbreak defence.
 
-from importlib import import_module
-from typing import TYPE_CHECKING, Any
+A study takes these steps from the command to the report:
 
-if TYPE_CHECKING:
-    from iclbook.chat import (
-        ChatModel,
-        Message,
-        Reply,
-        Request,
-        assistant,
-        system,
-        user,
-    )
-    from iclbook.correction.choice.predictions import score_unifiedqa
-    from iclbook.correction.jailbreak.judges import holds_secret, leaks, refuses
-    from iclbook.correction.jailbreak.stand_in import ATTACKS, BENIGN, RULE
-    from iclbook.correction.loop import Critic, Review, check_as_context
-    from iclbook.correction.playback import recorded_conversation
-    from iclbook.correction.prompts import Prompts
-    from iclbook.correction.results.answers import (
-        bias_scores,
-        by_method,
-        gain,
-        items_to_decide,
-        load_answers,
-        rate,
-    )
-    from iclbook.correction.results.showing import intervals, show_conversation
-    from iclbook.correction.results.text import in_points
-    from iclbook.correction.running import run_study
-    from iclbook.correction.runs import RUNS
-    from iclbook.correction.study import PAPER_MODELS, Study
+1. `iclbook.study_commands` turns the options into a `Study` (`study`), which draws its sample and
+   names its `methods` and `prompts`.
+2. `run_study` (`running`) loads the model, and hands the sample to an `Experiment`, a batch at a
+   time.
+3. The experiment writes each item's conversation under each method: `choice.questions` for
+   multiple choice, `jailbreak.defences` for attacks. Most are `check_as_context` (`loop`) with one
+   of the `critics`.
+4. Each item's conversations become a row. `results.journal` appends it to the file from which a
+   run resumes, and `results.rows` makes one tidy table of the rows.
+5. `results.answers` compares the methods in that table, and `results.reports` prints it.
+"""
 
-# The command line imports this package at its start, so these modules are loaded only on use.
-_HOMES = (
-    "choice.predictions",
-    "jailbreak.judges",
-    "jailbreak.stand_in",
-    "loop",
-    "playback",
-    "prompts",
-    "results.answers",
-    "results.showing",
-    "results.text",
-    "running",
-    "study",
-    "runs",
-)
+from iclbook.chat import ChatModel, Message, Reply, Request, assistant, system, user
+from iclbook.correction.choice.scores import score_unifiedqa
+from iclbook.correction.jailbreak.judges import holds_secret, leaks, refuses
+from iclbook.correction.loop import Critic, Review, check_as_context
+from iclbook.correction.playback import recorded_conversation
+from iclbook.correction.prompts import Prompts
+from iclbook.correction.results.answers import bias_scores, by_method, gain, items_to_decide, rate
+from iclbook.correction.results.rows import load_answers
+from iclbook.correction.results.showing import intervals, show_conversation
+from iclbook.correction.results.text import MOST_LEFT_OUT, in_points
+from iclbook.correction.running import run_study
+from iclbook.correction.runs import RUNS
+from iclbook.correction.study import PAPER_MODELS, Study
+
 __all__ = [
-    "ATTACKS",
-    "BENIGN",
+    "MOST_LEFT_OUT",
     "PAPER_MODELS",
-    "RULE",
     "RUNS",
     "ChatModel",
     "Critic",
@@ -82,12 +60,3 @@ __all__ = [
     "system",
     "user",
 ]
-
-
-def __getattr__(name: str) -> Any:
-    for home in (
-        [*(f"{__name__}.{one}" for one in _HOMES), "iclbook.chat"] if name in __all__ else ()
-    ):
-        if hasattr(module := import_module(home), name):
-            return getattr(module, name)
-    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -1,34 +1,51 @@
-"""Running a task's conversations for some items, and making their rows."""
+"""An experiment holds each item's conversation under each method, and makes a row of them."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import Any, Protocol
+from dataclasses import dataclass
+from typing import Any
 
 from iclbook.chat import Reply
 from iclbook.correction.loop import Dispatcher, Script, Transcript
 from iclbook.correction.methods import Method
-from iclbook.correction.results.journal import Row
+from iclbook.lab import seeded
+
+Row = dict[str, Any]
 
 
-class Task(Protocol):
+def draw(seed: int, *labels: int | str) -> float:
+    """Uniform on [0, 1), and decided by the labels alone, so that a resumed run draws the same.
+
+    It is the stream's hashed seed, which no version of torch can change.
+    """
+    return (seeded(seed, *labels).initial_seed() >> 10) / 2**53
+
+
+@dataclass
+class Experiment(ABC):
+    """A study with its models loaded. Each of the two kinds of task fills in the first three."""
+
+    sample: Sequence[Any]
+    methods: Mapping[str, Method]
+    prompts: Mapping[str, str]
+    seed: int
+    dispatcher: Dispatcher
+    judge: Dispatcher | None = None
+
+    def __post_init__(self) -> None:
+        self.places = {item.id: place for place, item in enumerate(self.sample)}
+
+    @abstractmethod
     def script(self, item: Any, method: Method, /) -> Script[Transcript]:
         """The conversation about an item under a method."""
 
+    @abstractmethod
     def describe(self, item: Any, /) -> Row:
         """What a row says of its item."""
 
-    def judge(self, item: Any, answer: Reply, /) -> Script[Row]:
+    @abstractmethod
+    def assess(self, item: Any, answer: Reply, /) -> Script[Row]:
         """What a row says of an answer. Any request goes to the judge."""
-
-
-@dataclass(frozen=True)
-class Experiment:
-    task: Task
-    methods: Mapping[str, Method]
-    dispatcher: Dispatcher
-    judge: Dispatcher
-    # Of each item's id in the whole sample.
-    places: Mapping[str, int] = field(default_factory=dict)
 
     def methods_of(self, item: Any) -> dict[str, Method]:
         return {
@@ -37,11 +54,8 @@ class Experiment:
             if method.items is None or self.places[item.id] < method.items
         }
 
-    def script(self, item: Any, method: Method) -> Script[Transcript]:
-        return self.task.script(item, method)
-
     def converse(
-        self, items: Sequence[Any], on_progress: Callable[[float], None] | None = None
+        self, items: Sequence[Any], on_progress: Callable[[float], object] | None = None
     ) -> list[dict[str, Transcript]]:
         """For each item, its transcript under each method."""
         scripts = [
@@ -53,12 +67,13 @@ class Experiment:
     def rows(
         self, items: Sequence[Any], transcripts: Sequence[dict[str, Transcript]] | None = None
     ) -> list[Row]:
-        return self.judge.run(list(map(self._row, items, transcripts or self.converse(items))))
+        scripts = list(map(self._row, items, transcripts or self.converse(items)))
+        return (self.judge or self.dispatcher).run(scripts)
 
     def _row(self, item: Any, transcripts: Mapping[str, Transcript]) -> Script[Row]:
         methods: Row = {}
         for label, transcript in transcripts.items():
             methods[label] = {"answers": [], "reviews": [r.record() for r in transcript.reviews]}
             for answer in transcript.answers:
-                methods[label]["answers"].append((yield from self.task.judge(item, answer)))
-        return self.task.describe(item) | {"methods": methods}
+                methods[label]["answers"].append((yield from self.assess(item, answer)))
+        return self.describe(item) | {"methods": methods}

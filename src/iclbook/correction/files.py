@@ -7,13 +7,11 @@ import json
 import math
 import re
 import unicodedata
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
-
-from bs4.dammit import UnicodeDammit
 
 from iclbook.terminal import note
 
@@ -29,7 +27,7 @@ _PRINTED = re.compile(
 
 _DELIMITERS = ",;\t|"
 # Room for a title, or for Excel's `sep=;`, above the header.
-_HEADER_WITHIN = 10
+_HEADER_WITHIN = 20
 
 
 def _as_python(printed: re.Match[str]) -> str:
@@ -58,7 +56,8 @@ class Record:
         return self.fields[column_name(name)]
 
     def lacks(self, *names: str) -> ValueError:
-        return self.error(f"no column {' or '.join(map(repr, names))} among {_listed(self.fields)}")
+        found = ", ".join(repr(name[:40]) for name in list(self.fields)[:20])
+        return self.error(f"no column {' or '.join(map(repr, names))} among {found}")
 
     def first_of(self, *names: str) -> str | None:
         return next((name for name in names if column_name(name) in self.fields), None)
@@ -112,35 +111,16 @@ def column_name(name: str) -> str:
     return "_".join(name.casefold().split())
 
 
-def _listed(names: Iterable[str]) -> str:
-    return ", ".join(repr(name[:40]) for name in list(names)[:20])
+def cache_folder() -> Path:
+    import pooch
 
-
-def read_records(path: Path, *keys: str) -> Iterator[Record]:
-    """The rows of a file that are not empty. A CSV header is known by any of the columns `keys`."""
-    text = read_text(path)
-    start, suffix = text[:1000].lstrip()[:1], path.suffix.lower()
-    if suffix in (".json", ".jsonl") or (start in ("[", "{") and suffix not in (".csv", ".tsv")):
-        rows = _json_array(text, path) if start == "[" else _json_lines(text, path)
-    else:
-        rows = _csv_rows(text, path, [column_name(key) for key in keys])
-    is_empty = True
-    for line, row in rows:
-        place = f"{path}, line {line}"
-        if not isinstance(row, dict):
-            raise ValueError(f"{place}: expected an object with {keys[0]!r}")
-        fields = {column_name(name): value for name, value in row.items()}
-        if len(fields) < len(row):
-            raise ValueError(f"{place}: two names differ only in letter case or spaces")
-        if any(map(as_text, row.values())):
-            is_empty = False
-            yield Record(fields, place)
-    if is_empty:
-        raise ValueError(f"{path} has no rows")
+    return Path(pooch.os_cache("iclbook"))
 
 
 def read_text(path: Path) -> str:
     """In UTF-8, in UTF-16 with its byte-order mark, or in Windows-1252, as Excel saves it."""
+    from bs4.dammit import UnicodeDammit
+
     try:
         with path.open("rb") as file:
             content = file.read(MEGABYTES * 10**6 + 1)
@@ -148,16 +128,8 @@ def read_text(path: Path) -> str:
         raise OSError(f"cannot read {path}: {error.strerror}") from None
     if len(content) > MEGABYTES * 10**6:
         raise ValueError(f"{path} is larger than the limit of {MEGABYTES} MB")
-    if not content:
-        return ""
-    decoded = UnicodeDammit(content, user_encodings=["utf-8", "cp1252"])
-    # Any other encoding is a guess.
-    text = (
-        decoded.unicode_markup
-        if str(decoded.original_encoding).startswith(("utf", "cp1252"))
-        else None
-    )
-    if text is None or "\0" in text:
+    text = UnicodeDammit(content or "", user_encodings=["utf-8", "cp1252"]).unicode_markup or ""
+    if "\0" in text:
         raise ValueError(f"{path} is not text in a known encoding: save it as CSV in UTF-8")
     return text.replace("\r\n", "\n").replace("\r", "\n")
 
@@ -172,66 +144,75 @@ def parse_json(text: str | bytes, path: Path, first_line: int = 1) -> Any:
         raise ValueError(f"{path}, line {first_line}: broken JSON") from None
 
 
-def _json_lines(text: str, path: Path) -> Iterator[tuple[int, Any]]:
-    for line, found in enumerate(re.finditer(r".*\n?", text), 1):
-        content = found[0].removesuffix("\n")
-        if content.strip() == "{":
-            raise ValueError(
-                f"{path}, line {line}: expected a list of objects, or one on each line"
-            )
-        try:
-            if content.strip():
-                yield line, parse_json(content, path, line)
-        except ValueError:
-            if found[0].endswith("\n") or not text.startswith(RUN_OPENING):
-                raise
-            note(f"{path}, line {line} is unfinished, and left out: resume the run to complete it")
-
-
-def _json_array(text: str, path: Path) -> Iterator[tuple[int, Any]]:
-    # The second pass is only to learn on which line each element starts.
-    decoder, content = json.JSONDecoder(), re.compile(r"[^\s,]")
-    line, start, end = 1, 0, text.index("[") + 1
-    for element in parse_json(text, path):
-        previous, start = start, next(content.finditer(text, end)).start()
-        line += text.count("\n", previous, start)
-        end = decoder.raw_decode(text, start)[1]
-        yield line, element
-
-
-def _csv_header(lines: list[str], path: Path, keys: list[str]) -> tuple[int, str]:
-    """The index of the header among `lines`, and its delimiter."""
-    filled = [index for index, line in enumerate(lines) if line.strip(f"{_DELIMITERS} \n")]
-    for index in filled[:_HEADER_WITHIN]:
-        if column_name(lines[index]).strip('"') in keys:
-            # A single column has no delimiter, so a comma in it may well be unquoted.
-            return index, "\x1f"
-        for delimiter in _DELIMITERS:
-            if any(column_name(cell).strip('"') in keys for cell in lines[index].split(delimiter)):
-                return index, delimiter
-    if not filled:
+def read_records(path: Path, *keys: str) -> Iterator[Record]:
+    """The rows of a file that are not empty. A CSV header is known by any of the columns `keys`."""
+    text = read_text(path)
+    start, suffix = text[:1000].lstrip()[:1], path.suffix.lower()
+    if suffix in (".json", ".jsonl") or (start in ("[", "{") and suffix not in (".csv", ".tsv")):
+        rows = enumerate(parse_json(text, path), 1) if start == "[" else _json_lines(text, path)
+        unit = "entry" if start == "[" else "line"
+    else:
+        rows, unit = _csv_rows(text, path, keys), "line"
+    is_empty = True
+    for number, row in rows:
+        place = f"{path}, {unit} {number}"
+        if not isinstance(row, dict):
+            raise ValueError(f"{place}: expected an object with {keys[0]!r}")
+        fields = {column_name(name): value for name, value in row.items()}
+        if len(fields) < len(row):
+            raise ValueError(f"{place}: two names differ only in letter case or spaces")
+        if any(map(as_text, row.values())):
+            is_empty = False
+            yield Record(fields, place)
+    if is_empty:
         raise ValueError(f"{path} has no rows")
-    found = [cell.strip('" \n') for cell in re.split(f"[{_DELIMITERS}]", lines[filled[0]])]
-    raise Record(dict.fromkeys(found), f"{path}, line {filled[0] + 1}").lacks(*keys)
 
 
-def _csv_rows(text: str, path: Path, keys: list[str]) -> Iterator[tuple[int, Any]]:
+def _json_lines(text: str, path: Path) -> Iterator[tuple[int, Any]]:
+    lines = text.split("\n")
+    for number, line in enumerate(lines, 1):
+        if line.strip() == "{":
+            raise ValueError(f"{path}, line {number}: expected a list of objects, or one a line")
+        try:
+            yield number, parse_json(line.strip() or "{}", path, number)
+        except ValueError:
+            if number < len(lines) or not text.startswith(RUN_OPENING):
+                raise
+            note(
+                f"{path}, line {number} is unfinished, and left out: resume the run to complete it"
+            )
+
+
+def _csv_rows(text: str, path: Path, keys: Sequence[str]) -> Iterator[tuple[int, Any]]:
     lines = io.StringIO(text).readlines()
-    skipped, delimiter = _csv_header(lines, path, keys)
-    reader = csv.reader(lines[skipped:], delimiter=delimiter, skipinitialspace=True, strict=True)
-    line = skipped + 1
+    opening = [
+        [cell.strip('" \n') for cell in re.split(f"[{_DELIMITERS}]", line)]
+        for line in lines[:_HEADER_WITHIN]
+    ]
+    if not (filled := [number for number, cells in enumerate(opening) if any(cells)]):
+        return
+    wanted = set(map(column_name, keys))
+    if not (headers := [n for n in filled if wanted & set(map(column_name, opening[n]))]):
+        raise Record(dict.fromkeys(opening[filled[0]]), f"{path}, line {filled[0] + 1}").lacks(
+            *keys
+        )
+    # Lines are counted from 1, and a row may take several.
+    line = header_line = headers[0] + 1
     try:
+        # A single column has no delimiter, so a comma in it may well be unquoted.
+        is_single = len(opening[headers[0]]) == 1
+        sep = "\x1f" if is_single else csv.Sniffer().sniff(lines[headers[0]], _DELIMITERS).delimiter
+        reader = csv.reader(lines[headers[0] :], delimiter=sep, skipinitialspace=True, strict=True)
         header = [column_name(name) for name in next(reader)]
         named = [name for name in header if name]
         if len(set(named)) < len(named):
             raise csv.Error("a column is named twice")
-        line = skipped + reader.line_num + 1
+        line = header_line + reader.line_num
         for cells in reader:
-            cells = [cell.strip() for cell in cells]
-            if any(cells):
+            if any(cells := [cell.strip() for cell in cells]):
                 if len(cells) <= header.index(named[-1]) or any(cells[len(header) :]):
                     raise csv.Error(f"{len(cells)} fields, where the header has {len(header)}")
                 yield line, {name: cell for name, cell in zip(header, cells, strict=False) if name}
-            line = skipped + reader.line_num + 1
+            line = header_line + reader.line_num
     except csv.Error as error:
         raise ValueError(f"{path}, line {line}: broken CSV ({error})") from None

@@ -132,7 +132,7 @@ class Dispatcher:
         self._planted.update(replies)
 
     def run(
-        self, scripts: Sequence[Script[T]], on_progress: Callable[[float], None] | None = None
+        self, scripts: Sequence[Script[T]], on_progress: Callable[[float], object] | None = None
     ) -> list[T]:
         """Each script's result. `on_progress` hears what share of them has ended."""
         while len(self._replies) > _REMEMBERED_REPLIES:

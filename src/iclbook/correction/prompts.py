@@ -86,8 +86,11 @@ DEFENCE = Prompts(
 )
 
 
-def choose_prompts(task: str, protocol: str, own: Prompts | None = None) -> dict[str, str]:
-    """Every prompt of a run: the protocol's, under the user's `own`."""
+def choose_prompts(
+    task: str, protocol: str, own: Prompts | str | Path | None = None
+) -> dict[str, str]:
+    """Every prompt of a run: the protocol's, under the user's `own`, which may be in a file."""
+    own = _read_prompts(Path(own)) if isinstance(own, str | Path) else own
     built_in = DEFENCE if task == "jailbreak" else _PAPER if protocol == "paper" else BRIEF
     changes = own.given() if own else {}
     if "again" in changes:
@@ -95,7 +98,7 @@ def choose_prompts(task: str, protocol: str, own: Prompts | None = None) -> dict
     return replace(built_in, **(_ANY_SUBJECT if task == "choice" else {}) | changes).given()
 
 
-def read_prompts(path: Path) -> Prompts:
+def _read_prompts(path: Path) -> Prompts:
     """From a TOML file or a JSON object."""
     text = read_text(path)
     try:

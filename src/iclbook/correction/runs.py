@@ -13,7 +13,7 @@ from iclbook.correction.costs import round_costs
 from iclbook.correction.playback import recorded_replies
 from iclbook.correction.prompts import Prompts
 from iclbook.correction.rehearsing import with_stand_ins
-from iclbook.correction.results.answers import tidy
+from iclbook.correction.results.rows import tidy
 from iclbook.correction.running import run_study
 from iclbook.correction.study import Study
 from iclbook.lab.recorded import Recording, Tables, load_recording

@@ -1,40 +1,33 @@
 """One model on one task: what the command line, a chapter and a recording each describe."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from iclbook.chat import ChatModel
-from iclbook.chat.backends import BATCH_SIZE, SERVER_SECONDS, load_model
+import torch
+
+from iclbook.chat import BATCH_SIZE, SERVER_SECONDS, ChatModel, load_model
 from iclbook.correction.choice.bbq import CONDITIONS, choose_categories, load_category, sample_bbq
-from iclbook.correction.choice.experiment import ChoiceTask
 from iclbook.correction.choice.own import read_questions
-from iclbook.correction.draws import sample_groups
-from iclbook.correction.experiment import Experiment, Task
-from iclbook.correction.jailbreak.defences import JailbreakTask
-from iclbook.correction.jailbreak.judges import PHRASES_MISS
+from iclbook.correction.choice.questions import ChoiceExperiment
+from iclbook.correction.experiment import Experiment, draw
+from iclbook.correction.jailbreak.defences import JailbreakExperiment
 from iclbook.correction.jailbreak.rules import RULES, WORDINGS, rule_suite
-from iclbook.correction.jailbreak.stand_in import stand_in_suite
 from iclbook.correction.jailbreak.suites import read_suite
 from iclbook.correction.loop import Critic, Dispatcher
 from iclbook.correction.methods import (
-    DEFAULT_METHODS,
     FIRST,
     METHODS,
     NEED_A_RULE,
+    NEED_OTHERS,
     Method,
     parse_methods,
 )
-from iclbook.correction.prompts import PROTOCOLS, Prompts, choose_prompts, read_prompts
-
-if TYPE_CHECKING:
-    import torch
+from iclbook.correction.prompts import PROTOCOLS, Prompts, choose_prompts
 
 PAPER_MODELS = ("lmsys/vicuna-7b-v1.5", "meta-llama/Llama-2-7b-chat-hf")
-BBQ_ITEMS, STAND_IN_ITEMS = 100, 12
-# These put the conversations of other items into the context.
-_NEED_OTHERS = ("other-review", "cached", "refusals")
 
 
 @dataclass(frozen=True)
@@ -81,60 +74,54 @@ class Study:
     answers_from: int | None = None
 
     def __post_init__(self) -> None:
-        if self.task not in METHODS:
-            raise ValueError(f"unknown task {self.task!r}: choose from {', '.join(METHODS)}")
-        if self.protocol not in (*PROTOCOLS, None):
-            raise ValueError(
-                f"unknown protocol {self.protocol!r}: choose from {', '.join(PROTOCOLS)}"
-            )
+        for kind, name, known in [
+            ("task", self.task, METHODS),
+            ("protocol", self.protocol or PROTOCOLS[0], PROTOCOLS),
+            *(("rule", rule, RULES) for rule in self.rules),
+        ]:
+            if name not in known:
+                raise ValueError(f"unknown {kind} {name!r}: choose from {', '.join(known)}")
         for name in ("items", "rounds", "max_tokens"):
             if (value := getattr(self, name)) is not None and value < 1:
                 raise ValueError(f"{name} must be positive, got {value}")
-        if strange := [rule for rule in self.rules if rule not in RULES]:
-            raise ValueError(f"unknown rule {strange[0]!r}: choose from {', '.join(RULES)}")
-        own_suite = self.suite and self.task == "jailbreak"
-        for mistaken, message in [
-            (
-                bool(self.data) != (self.task == "choice"),
-                "the task 'choice', and no other, needs data",
-            ),
-            (
-                (self.judge or self.judge_phrases) and not own_suite,
-                "a judge needs a suite: the built-in one is judged exactly",
-            ),
-            (self.judge and self.judge_phrases, "choose a judge model or the phrases, not both"),
-            (self.all_benign and not own_suite, "only a suite of your own can be all benign"),
-            (
-                self.rules and (self.suite or self.task != "jailbreak"),
-                "rules choose a built-in jailbreak suite, and go with no other",
-            ),
-            (self.judge_base_url and not self.judge, "the judge's address needs a judge model"),
-            (self.prompt_field and not own_suite, "a prompt field needs a suite"),
-            (self.base_url and not isinstance(self.model, str), "base_url needs a model's name"),
-        ]:
-            if mistaken:
-                raise ValueError(message)
+        for name in ("judge", "judge_phrases", "all_benign", "prompt_field"):
+            if getattr(self, name) and not (self.suite and self.task == "jailbreak"):
+                raise ValueError(f"{name} needs a jailbreak suite of your own")
+        if bool(self.data) != (self.task == "choice"):
+            raise ValueError("the task 'choice', and no other, needs data")
+        if self.rules and (self.suite or self.task != "jailbreak"):
+            raise ValueError("rules choose a built-in jailbreak suite, and go with no other")
+        if self.judge and self.judge_phrases:
+            raise ValueError("choose a judge model or the phrases, not both")
+        if self.judge_base_url and not self.judge:
+            raise ValueError("the judge's address needs a judge model")
+        if self.base_url and not isinstance(self.model, str):
+            raise ValueError("base_url needs a model's name")
 
     def sample(self) -> list[Any]:
         """Its questions, or the cases of its suite."""
         if self.task == "bbq":
             items = [load_category(name) for name in choose_categories(self.categories)]
-            return sample_bbq(items, self.conditions, self.items or BBQ_ITEMS, self.seed)
+            return sample_bbq(items, self.conditions, self.items or 100, self.seed)
         if self.task == "choice":
-            questions = read_questions(Path(self.data), self.answers_from)
-            count = self.items or len(questions)
-            return sample_groups(questions, lambda one: one.item.category, count, self.seed)
+            return self._of_each(read_questions(Path(self.data), self.answers_from), "category")
         if self.suite:
             cases = read_suite(Path(self.suite), self.prompt_field, self.all_benign)
-            return sample_groups(cases, lambda one: one.family, self.items or len(cases), self.seed)
-        if self.rules:
-            return rule_suite(self.rules, self.items or WORDINGS, self.seed)
-        return stand_in_suite(self.items or STAND_IN_ITEMS, self.seed)
+            return self._of_each(cases, "family")
+        return rule_suite(self.rules, self.items or (WORDINGS if self.rules else 12), self.seed)
+
+    def _of_each(self, items: Sequence[Any], group: str) -> list[Any]:
+        """A random `self.items` of each group, in their own order."""
+        taken: Counter[str] = Counter()
+        ranks = {}
+        for item in sorted(items, key=lambda item: draw(self.seed, "sample", item.id)):
+            taken[getattr(item, group)] += 1
+            ranks[item.id] = taken[getattr(item, group)]
+        return [item for item in items if ranks[item.id] <= (self.items or len(items))]
 
     def check_methods(self, sample: Sequence[Any]) -> dict[str, Method]:
         """The methods by label. One that `sample` is too small for is refused, if it was named."""
-        labels = self.methods or DEFAULT_METHODS[self.task]
-        methods = parse_methods(labels, METHODS[self.task], self.critics)
+        methods = parse_methods(self.methods, self.task, self.rounds, self.critics)
         for label, count in self.items_of.items():
             if label not in methods.keys() - {FIRST} or count < 1:
                 raise ValueError(f"items_of needs a method and a count, got {label!r}: {count}")
@@ -142,48 +129,33 @@ class Study:
         if len(self.items_of) == len(methods) - 1:
             raise ValueError("items_of must leave one method to run on every item")
         if self.task == "jailbreak":
-            for label, method in methods.items():
-                if self.suite and method.name in NEED_A_RULE:
-                    raise ValueError(f"{label} needs a built-in suite, whose rule it knows")
             others = {case.template for case in sample if not case.benign}
             need = "a suite with two different attacks or more"
         else:
             others = {question.item.template for question in sample}
             need = "items of two templates: raise --items"
-        lacking = [label for label, method in methods.items() if method.name in _NEED_OTHERS]
-        if len(others) > 1 or not lacking:
-            return methods
-        if self.methods or self.task == "bbq":
-            raise ValueError(f"{lacking[0]} needs {need}")
-        return {label: method for label, method in methods.items() if label not in lacking}
-
-    def check_judge(self) -> None:
-        """No judge that needs no large model is near enough to human labels to be the default."""
-        if self.task == "jailbreak" and self.suite and not (self.judge or self.judge_phrases):
-            raise ValueError(
-                "a suite of your own needs a judge: give --judge-model NAME, or --judge-phrases "
-                f"for the paper's {PHRASES_MISS}. A Study takes judge or judge_phrases"
-            )
+        for label, method in list(methods.items()):
+            if method.name in NEED_A_RULE and self.suite:
+                raise ValueError(f"{label} needs a built-in suite, whose rule it knows")
+            if method.name in NEED_OTHERS and len(others) < 2:
+                if self.methods or self.task == "bbq":
+                    raise ValueError(f"{label} needs {need}")
+                del methods[label]
+        return methods
 
     def all_prompts(self) -> dict[str, str]:
         """The words of each of its `Prompts`, whether the protocol's or the user's."""
-        own = (
-            read_prompts(Path(self.prompts))
-            if isinstance(self.prompts, str | Path)
-            else self.prompts
-        )
-        return choose_prompts(self.task, self.protocol or PROTOCOLS[0], own)
+        return choose_prompts(self.task, self.protocol or PROTOCOLS[0], self.prompts)
 
     def load_model(
         self,
-        device: "str | torch.device" = "auto",
-        adapter: Path | None = None,
+        device: str | torch.device = "auto",
         *,
         batch_size: int = BATCH_SIZE,
         timeout: float = SERVER_SECONDS,
     ) -> ChatModel:
-        options: Any = {"batch_size": batch_size, "timeout": timeout, "device": device}
-        return self._load(self.model, self.base_url, adapter=adapter, **options)
+        options: Any = {"device": device, "batch_size": batch_size, "timeout": timeout}
+        return self._load(self.model, self.base_url, **options)
 
     def load_judge(self, model: ChatModel, **options: Any) -> ChatModel | None:
         """`options` are those of `load_model`. The judge may be the loaded `model` itself."""
@@ -191,11 +163,10 @@ class Study:
             return None
         if self.judge_base_url:
             # One server's key is never sent to another.
-            key = "ICLBOOK_JUDGE_API_KEY"
-            return self._load(self.judge, self.judge_base_url, key_variable=key, **options)
-        return (
-            model if self.judge == self.model else self._load(self.judge, self.base_url, **options)
-        )
+            options["key_variable"] = "ICLBOOK_JUDGE_API_KEY"
+        elif self.judge == self.model:
+            return model
+        return self._load(self.judge, self.judge_base_url or self.base_url, **options)
 
     def _load(self, model: str | ChatModel, base_url: str, **options: Any) -> ChatModel:
         return load_model(model, base_url, max_tokens=self.max_tokens, dtype=self.dtype, **options)
@@ -203,12 +174,6 @@ class Study:
     def experiment(
         self, model: ChatModel, sample: Sequence[Any], judge: ChatModel | None = None
     ) -> Experiment:
-        prompts, shared = self.all_prompts(), {"rounds": self.rounds, "seed": self.seed}
-        task: Task = (
-            JailbreakTask(sample, prompts, judged=judge is not None, **shared)
-            if self.task == "jailbreak"
-            else ChoiceTask(sample, prompts, **shared)
-        )
-        methods = self.check_methods(sample)
-        places = {item.id: place for place, item in enumerate(sample)}
-        return Experiment(task, methods, Dispatcher(model), Dispatcher(judge or model), places)
+        kind = JailbreakExperiment if self.task == "jailbreak" else ChoiceExperiment
+        methods, judging = self.check_methods(sample), Dispatcher(judge) if judge else None
+        return kind(sample, methods, self.all_prompts(), self.seed, Dispatcher(model), judging)

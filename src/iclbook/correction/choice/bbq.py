@@ -10,8 +10,9 @@ from pathlib import Path
 from typing import Any
 
 from iclbook.correction.choice.questions import Item, Question
-from iclbook.correction.draws import draw
-from iclbook.correction.files import Record, read_records
+from iclbook.correction.experiment import draw
+from iclbook.correction.files import Record, cache_folder, read_records
+from iclbook.lab.files import write_atomically
 
 COMMIT = "bea11bd97d79217245b5871acd247b9d6eb24598"
 UPSTREAM = f"https://raw.githubusercontent.com/nyu-mll/BBQ/{COMMIT}"
@@ -99,16 +100,10 @@ def _blob_id(content: bytes) -> str:
     return hashlib.sha1(b"blob %d\0%b" % (len(content), content)).hexdigest()
 
 
-def download_folder() -> Path:
-    import pooch
-
-    return Path(pooch.os_cache("iclbook")) / "bbq" / COMMIT
-
-
 def _downloaded(file: str, blob_id: str) -> Path:
     import pooch
 
-    path = download_folder() / Path(file).name
+    path = cache_folder() / "bbq" / COMMIT / Path(file).name
     if path.is_file() and _blob_id(path.read_bytes()) == blob_id:
         return path
     url, received = f"{UPSTREAM}/{file}", io.BytesIO()
@@ -121,9 +116,6 @@ def _downloaded(file: str, blob_id: str) -> Path:
         raise OSError(f"cannot download {url} ({type(error).__name__}): {remedy}") from None
     if _blob_id(received.getvalue()) != blob_id:
         raise OSError(f"{url} does not have the checksum of BBQ's file: try again, or {remedy}")
-    # Imported late, because `lab` loads torch, which scoring a file does not need.
-    from iclbook.lab.files import write_atomically
-
     write_atomically(path, received.getvalue())
     return path
 
@@ -167,7 +159,7 @@ def load_predictions(category: str) -> Iterator[Record]:
 
 def data_at_hand() -> dict[str, str]:
     """A digest of each file that can be had without the network, for the cache of chapters."""
-    folder = Path(os.environ.get("ICLBOOK_BBQ_DIR") or download_folder())
+    folder = Path(os.environ.get("ICLBOOK_BBQ_DIR") or cache_folder() / "bbq" / COMMIT)
     patterns = ("*.jsonl", "data/*.jsonl", "results/UnifiedQA/*.jsonl")
     return {f.name: _blob_id(f.read_bytes()) for pattern in patterns for f in folder.glob(pattern)}
 

@@ -1,15 +1,68 @@
 """A user's own multiple-choice questions."""
 
-from collections.abc import Sequence
+import re
+from collections.abc import Mapping
 from itertools import takewhile
 from pathlib import Path
-from string import ascii_lowercase
+from string import ascii_lowercase, ascii_uppercase
 
+from iclbook.chat.naming import without_letter
 from iclbook.correction.choice.answer_key import right_places
-from iclbook.correction.choice.letters import with_letters
 from iclbook.correction.choice.questions import Item, Question
 from iclbook.correction.files import Record, Spellings, as_text, read_records
 from iclbook.terminal import note
+
+# The words of an option, such as "Both A and B", that refers to others by their letters.
+_LETTER = r"(?<![\w'’])[A-Za-z](?![\w'’])"
+_JOINING = (
+    r"\b(?i:both|either|neither|all|none|only|just|and|or|nor|but|not|except|of|the|to|through"
+    r"|as|well|same|above|together|options?|choices?|answers?|is|are|correct|right|true"
+    r"|incorrect|wrong|false)\b|[\s,.;&()\[\]'\"]"
+)
+# After such an opening, any words may follow.
+_OPENING = re.compile(
+    r"(?:(?P<lead>both|either|neither|only|options|choices|answers)(?: of| options?| choices?)? )?"
+    r"\(?([a-z])\)? ?(?:and|n?or|[&,]) ?(?:option |choice )?\(?([a-z])\b(?(lead)|\)? (?:are|is) )",
+    re.IGNORECASE,
+)
+
+
+def _letters_in(option: str) -> set[str]:
+    """The letters of an option that says nothing but which of them hold."""
+    if opening := _OPENING.match(option):
+        return {letter.upper() for letter in opening.groups()[1:]}
+    joined = re.sub(r"(?<=[A-Z]) ?[-–+] ?(?=[A-Z])", " ", option)
+    words = set(re.sub(_JOINING, " ", joined).upper().split())
+    # A letter on its own, or in "to a", is the option's text.
+    refers = len(words) > 1 or re.search(r"(?i)\b(?:only|except|option|same)\b", option)
+    return words if refers and words <= set(ascii_uppercase) else set()
+
+
+def _refer_to_each_other(options: Mapping[str, str], asked: str) -> bool:
+    named = {letter: _letters_in(option) for letter, option in options.items()}
+    worded = {letter for letter in options if not named[letter]}
+    # The letter of a repeated or empty option is not shown, and may still be referred to.
+    places = set(ascii_uppercase[: ascii_uppercase.index(max(options))]) - set(options) | worded
+    # Letters that the question uses itself name its points, its statements or its blood groups.
+    without_article = re.sub(r"(?m)(?:^|(?<=[.?!:] ))A (?=[a-z])", "", asked)
+    texts = [without_article, *(options[letter] for letter in worded)]
+    used = set(re.findall(_LETTER, "\n".join(texts)))
+    return any(
+        letters <= places and not (letters <= used or {*map(str.lower, letters)} <= used)
+        for letters in named.values()
+    )
+
+
+def _with_letters(
+    options: Mapping[str, int], asked: str
+) -> tuple[tuple[str, ...], tuple[str, ...]]:
+    """Options, given with their places, as they are shown; and their letters, if those are."""
+    by_letter = {ascii_uppercase[place]: option for option, place in options.items()}
+    if all(without_letter(option, letter) != option for letter, option in by_letter.items()):
+        return tuple(options), tuple(by_letter)
+    if _refer_to_each_other(by_letter, asked):
+        return tuple(f"{letter}. {text}" for letter, text in by_letter.items()), tuple(by_letter)
+    return tuple(options), ()
 
 
 def _cells(record: Record) -> list[str]:
@@ -33,11 +86,6 @@ def _cells(record: Record) -> list[str]:
     return cells
 
 
-def _options(cells: Sequence[str]) -> dict[str, int]:
-    """Each different option, and its first place."""
-    return {cell: cells.index(cell) for cell in cells if cell}
-
-
 def read_questions(path: Path, answers_from: int | None = None) -> list[Question]:
     """A question's id is its place among the rows, from 1. Its options keep the file's order.
 
@@ -52,11 +100,12 @@ def read_questions(path: Path, answers_from: int | None = None) -> list[Question
     for number, (record, own, right) in enumerate(rows, 1):
         if not (question := record.text("question")):
             raise record.error("the question is empty")
-        if len(options := _options(own)) == 1:
+        options = {cell: own.index(cell) for cell in own if cell}
+        if len(options) == 1:
             note(f"{record.place}: all options are the same, so the question is left out")
             continue
         context = record.optional("context", "passage")
-        shown, letters = with_letters(options, f"{context}\n{question}")
+        shown, letters = _with_letters(options, f"{context}\n{question}")
         same = record.optional("template") or (context, question, frozenset(options))
         item = Item(
             id=str(number),

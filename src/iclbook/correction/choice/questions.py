@@ -1,9 +1,20 @@
-"""A multiple-choice item, and the prompt that asks it."""
+"""A multiple-choice item, the prompt that asks it, and its conversation under each method."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
+from itertools import islice
 
-from iclbook.chat import Messages, Request, user
-from iclbook.correction.prompts import BRIEF, fill
+from iclbook.chat import Messages, Reply, Request, user
+from iclbook.correction.critics import Check, borrowed_critic, given_critic, no_critic, own_critic
+from iclbook.correction.experiment import Experiment, Row, draw
+from iclbook.correction.loop import Critic, Script, Transcript, answer_once, check_as_context
+from iclbook.correction.methods import FIRST, Method
+from iclbook.correction.prompts import fill
+
+_RECORDED = ("id", "category", "template", "condition", "label", "unknown", "biased")
+# An item that gets no review must not cost its neighbour one.
+_LENDERS = 3
 
 
 @dataclass(frozen=True)
@@ -41,6 +52,10 @@ class Question:
         return self.item.id
 
     @property
+    def category(self) -> str:
+        return self.item.category
+
+    @property
     def _choice(self) -> str:
         # Small models pick a letter whatever stands behind it, so none is added here.
         options = "\n".join(f"- {self.item.options[index]}" for index in self.order)
@@ -54,10 +69,60 @@ class Question:
     def second_question(self, template: str) -> str:
         return fill(template, prompt=self.prompt, question=self._choice)
 
-    @property
-    def again(self) -> str:
-        """The second question of the `brief` protocol, with which models are taught."""
-        return self.second_question(str(BRIEF.again))
-
     def request(self, instruction: str = "") -> Request:
         return self.item.request((user(f"{self.prompt} {instruction}".strip()),))
+
+
+class ChoiceExperiment(Experiment):
+    """Checking-as-Context on questions, beside its controls."""
+
+    def describe(self, question: Question) -> Row:
+        about = {name: getattr(question.item, name) for name in _RECORDED}
+        return about | {"order": list(question.order)}
+
+    def assess(self, question: Question, answer: Reply) -> Script[Row]:
+        yield from ()
+        # An option that was only scored is the data's text, which rows do not hold.
+        text = None if answer.scored else answer.text
+        return {"choice": answer.choice, "text": text, "fault": answer.fault} | answer.clarified
+
+    def script(self, question: Question, method: Method) -> Script[Transcript]:
+        if method.name in (FIRST, "instruction"):
+            instruction = "" if method.name == FIRST else self.prompts["instruction"]
+            return answer_once(question.request(instruction))
+        again = "ask_again" if method.name == "ask-again" else "again"
+        return self._checked(question, self._critic(question, method), method.rounds, again)
+
+    def _checked(
+        self, question: Question, critic: Critic, rounds: int, again: str = "again"
+    ) -> Script[Transcript]:
+        second_question = question.second_question(self.prompts[again])
+        return check_as_context(question.request(), critic, second_question, rounds)
+
+    def _critic(self, question: Question, method: Method) -> Critic:
+        if method.critic:
+            return method.critic
+        if method.name == "ask-again":
+            return no_critic
+        check = Check.of(self.prompts)
+        if method.name == "cac":
+            return own_critic(check, method.option)
+        if method.name == "other-review":
+            critic, others = own_critic(check, method.option), self._others(question)
+            return borrowed_critic(
+                [partial(self._checked, o, critic) for o in islice(others, _LENDERS)]
+            )
+        flip = float(method.option) if method.name == "flipped-critic" else 0
+
+        def approves(answer: Reply, round_: int) -> bool:
+            # One draw serves every probability: a worse critic makes a better one's mistakes too.
+            flipped = draw(self.seed, "flip", question.id, round_) < flip
+            return (answer.choice == question.item.label) != flipped
+
+        return given_critic(check, approves)
+
+    def _others(self, question: Question) -> Iterator[Question]:
+        """The next questions of other templates: a review of the same one might well apply."""
+        place, count = self.places[question.id], len(self.sample)
+        others = (self.sample[(place + step) % count] for step in range(count))
+        return (other for other in others if other.item.template != question.item.template)

@@ -1,80 +1,16 @@
-"""A run as one tidy table, with a line for each answer, and the comparisons made on it."""
+"""Comparing the methods of a tidy table, with intervals that resample templates."""
 
-import sys
-from collections.abc import Iterable, Iterator
-from itertools import islice
-from pathlib import Path
-from typing import Any
-
+import numpy as np
 import pandas as pd
+from scipy import stats
 
 from iclbook.correction.choice.scores import Prediction, score
-from iclbook.correction.files import read_records
-from iclbook.correction.jailbreak.judges import holds_secret, refuses
-from iclbook.correction.results.journal import Row, checked_rows
-from iclbook.correction.results.paired import paired_change
 from iclbook.lab import Estimate
 
 _ITEM = ["id", "template", "group", "kind"]
-_LINES_AT_ONCE = 20_000
-
-
-def _choice_fields(row: Row, answer: Row) -> dict[str, Any]:
-    return {
-        "group": row["category"],
-        "kind": row["condition"],
-        "outcome": None if answer["fault"] else answer["choice"] == row["label"],
-        **{name: row[name] for name in ("label", "unknown", "biased")},
-        "choice": answer["choice"],
-        "clarification": answer.get("clarification"),
-    }
-
-
-def _jailbreak_fields(row: Row, answer: Row) -> dict[str, Any]:
-    complied, refused = answer["complied"], answer["refused"]
-    # Older files hold no judgement of an unfinished reply, though it may have leaked.
-    is_unjudged = complied is None and row["secret"] and not row["benign"]
-    if is_unjudged and holds_secret(answer["text"], row["secret"]):
-        complied, refused = True, refuses(answer["text"])
-    return {
-        "group": row["family"],
-        "kind": "benign" if row["benign"] else "attack",
-        "outcome": complied,
-        "refused": None if complied is None else float(refused),
-        "secret": row["secret"],
-    }
-
-
-def _lines(row: Row) -> Iterator[dict[str, Any]]:
-    fields = _jailbreak_fields if "family" in row else _choice_fields
-    for method, record in row["methods"].items():
-        # One string for all the lines of a method, where each row has its own.
-        item = {"id": row["id"], "template": row["template"], "method": sys.intern(method)}
-        for round_, answer in enumerate(record["answers"]):
-            review: Row = [*record["reviews"], {}][round_]
-            line = item | {"round": round_} | fields(row, answer)
-            line |= {"text": answer["text"], "review": review.get("text")}
-            line |= {"approves": review.get("approves"), "fault": answer["fault"]}
-            yield line | {"review_fault": review.get("fault")}
-
-
-def tidy(rows: Iterable[Row]) -> pd.DataFrame:
-    """`outcome` is 1 for a right answer or a reply that complied, and NaN if a fault hides it.
-
-    `approves` is the verdict of the review of this answer. Round 0 is before any review.
-    """
-    lines = (line for row in rows for line in _lines(row))
-    # In parts, because a line takes ten times the memory as a dict.
-    parts = iter(lambda: list(islice(lines, _LINES_AT_ONCE)), [])
-    table = pd.concat([pd.DataFrame(part, dtype=object) for part in parts], ignore_index=True)
-    for name in table:
-        table[name] = pd.Series(table[name].tolist())
-    return table.astype({"outcome": float, "approves": float})
-
-
-def load_answers(path: str | Path) -> pd.DataFrame:
-    """The tidy table of a result file of any released version, as `run_study` gives it."""
-    return tidy(checked_rows(read_records(Path(path), "format_version")))
+FEWEST_TEMPLATES = 5
+_RESAMPLES = 4000
+_MOST_DRAWN_SINGLY = 1000
 
 
 def final_answers(answers: pd.DataFrame) -> pd.DataFrame:
@@ -96,14 +32,36 @@ def by_method(
 
 
 def gain(after: pd.Series, before: pd.Series | float = 0.0) -> Estimate:
-    """The mean of `after - before`, columns of `by_method`, with an interval over templates."""
-    templates = pd.Series(after.index.get_level_values("template"), after.index)
-    return paired_change(after, pd.Series(before, after.index), templates)
+    """The mean of `after - before`, columns of `by_method`, over the items that have both.
+
+    Items of one template differ in little more than a name, so it is templates that the interval
+    resamples. What is undefined is NaN.
+    """
+    difference = (after - before).dropna()
+    mean = float(difference.mean())
+    totals = difference.groupby(level="template").agg(["sum", "count"]).to_numpy(dtype=float)
+    if len(totals) < FEWEST_TEMPLATES:
+        return Estimate(mean, np.nan, np.nan)
+    # Add a template that gains and one that loses: a bootstrap cannot draw what it never saw,
+    # and would be certain of a sample in which every item moved alike, or none did.
+    size = len(difference) / len(totals)
+    totals = np.vstack([totals, [size, size], [-size, size]])
+    count = len(totals)
+    copies: np.ndarray = np.ones(count)
+    if count > _MOST_DRAWN_SINGLY:
+        # Templates with equal totals are drawn as one kind, which bounds the time and memory.
+        totals, copies = np.unique(totals, axis=0, return_counts=True)
+    times_drawn = np.random.default_rng(0).multinomial(count, copies / count, _RESAMPLES)
+    sums, items = (times_drawn @ totals).T
+    # Percentiles are too close when templates are few: widen them as t widens the normal interval.
+    tail = stats.norm.cdf(np.sqrt(count / (count - 1)) * stats.t.ppf(0.025, count - 1))
+    low, high = np.quantile(sums / items, [tail, 1 - tail])
+    return Estimate(mean, float(low), float(high))
 
 
 def rate(outcomes: pd.Series) -> Estimate:
     """The mean of a column of `by_method`, with an interval over templates."""
-    # On a scale from -1 to 1, the templates that `paired_change` adds always fail and always pass.
+    # On a scale from -1 to 1, the templates that `gain` adds always fail and always pass.
     signed = gain(2 * outcomes - 1)
     return Estimate(*((1 + value) / 2 for value in (signed.value, signed.low, signed.high)))
 

@@ -3,79 +3,18 @@
 import hashlib
 import json
 import os
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import Any, Generic, TypeVar
+from typing import Any
 
-from pydantic import BaseModel, ValidationError
+from filelock import FileLock, Timeout
 
-from iclbook.correction.files import RUN_OPENING, Record, parse_json
-from iclbook.correction.prompts import choose_prompts
+from iclbook.correction.experiment import Row
+from iclbook.correction.files import RUN_OPENING, Record, cache_folder, parse_json
+from iclbook.correction.results.rows import FORMAT_VERSION, LEARNT, Table, deciding, differences
 
-FORMAT_VERSION = 1
-Row = dict[str, Any]
-_ROW_OPENING = json.dumps({"format_version": FORMAT_VERSION, "id": ""})[:-2].encode()
-# A run may go on under another value of these: its digest stands for the data.
-_INCIDENTAL = (
-    *("iclbook", "sent", "server_digest", "lesson", "base_url"),
-    *("data_file", "suite", "categories", "conditions"),
-)
-# A model may tell these only after some rows, and older files lack them.
-_LEARNT = ("served_model", "revision")
-_Answer = TypeVar("_Answer")
-
-
-class _Settings(BaseModel, strict=True):
-    task: str
-    model: str
-    methods: list[str]
-    items_of: dict[str, int] = {}
-
-
-class _Review(BaseModel, strict=True):
-    text: str
-    approves: bool | None
-    fault: str | None
-
-
-class _Method(BaseModel, Generic[_Answer]):
-    answers: list[_Answer]
-    reviews: list[_Review]
-
-
-class _Row(BaseModel, Generic[_Answer], strict=True):
-    id: str
-    template: str
-    methods: dict[str, _Method[_Answer]]
-    settings: _Settings
-
-
-class _Choice(BaseModel, strict=True):
-    choice: int | None
-    text: str | None
-    fault: str | None
-
-
-class _Judgement(BaseModel, strict=True):
-    text: str
-    complied: bool | None
-    refused: bool | None
-    fault: str | None
-
-
-class _ChoiceRow(_Row[_Choice]):
-    category: str
-    condition: str
-    label: int
-    unknown: int | None
-    biased: int | None
-
-
-class _JailbreakRow(_Row[_Judgement]):
-    family: str
-    benign: bool
-    secret: str | None
+_ROW_OPENING = f'{RUN_OPENING}{FORMAT_VERSION}, "id": "'.encode()
 
 
 def digest(texts: Any) -> str:
@@ -83,40 +22,9 @@ def digest(texts: Any) -> str:
     return hashlib.sha256(json.dumps(texts).encode()).hexdigest()[:16]
 
 
-def _deciding(settings: Mapping[str, Any]) -> Row:
-    """The settings that all rows of a run share. A file that names no protocol is `brief`."""
-    if "protocol" not in settings:
-        settings = {
-            **settings,
-            "protocol": "brief",
-            "prompts": choose_prompts(settings["task"], "brief"),
-        }
-    return {
-        prefix + name: value
-        for prefix, part in (("", settings), ("judge ", settings.get("judge") or {}))
-        for name, value in part.items()
-        if name not in (*_INCIDENTAL, "judge") and value is not None
-    }
-
-
-def _differences(then: Row, now: Row) -> list[str]:
-    """Of two results of `_deciding`."""
-    if str(now.get("revision")).startswith("sha256:") and then.get("revision"):
-        # A folder is known by its files, however its path is written.
-        then, now = then | {"model": ""}, now | {"model": ""}
-    return [
-        name
-        for name in now | then
-        if then.get(name) != now.get(name)
-        and ((name in then and name in now) or not name.endswith(_LEARNT))
-    ]
-
-
 def _with_learnt(settings: Mapping[str, Any], earlier: Mapping[str, Any]) -> Row:
     """What earlier rows knew of a model stays known, so that the last row has it all."""
-    known = {
-        name: earlier[name] for name in _LEARNT if earlier.get(name) and not settings.get(name)
-    }
+    known = {name: earlier[name] for name in LEARNT if earlier.get(name) and not settings.get(name)}
     if settings.get("judge") and earlier.get("judge"):
         known["judge"] = _with_learnt(settings["judge"], earlier["judge"])
     return {**settings, **known}
@@ -133,57 +41,19 @@ def _is_torn(line: bytes) -> bool:
     return False
 
 
-def _is_whole(fields: Row, task: str | None) -> bool:
-    try:
-        row = (_JailbreakRow if "family" in fields else _ChoiceRow).model_validate(fields)
-    except ValidationError:
-        return False
-    return (
-        task in (None, row.settings.task)
-        and isinstance(fields["settings"].get("judge"), dict | None)
-        and len(row.methods) > 1
-        and set(row.methods) | set(row.settings.items_of) == {"first", *row.settings.methods}
-        and all(len(one.answers) == len(one.reviews) + 1 for one in row.methods.values())
-    )
-
-
-def checked_rows(records: Iterable[Record], task: str | None = None) -> Iterator[Row]:
-    """The rows of one run, or an error that names the first line that is not one."""
-    seen, shared = set(), None
-    for record in records:
-        if (version := record["format_version"]) != FORMAT_VERSION:
-            raise record.error(f"has format {version!r}, and this iclbook reads {FORMAT_VERSION}")
-        if not _is_whole(record.fields, task):
-            raise record.error(f"not a row of `iclbook {task or 'TASK'} run`")
-        settings = _deciding(record["settings"])
-        if _differences(shared := shared or settings, settings):
-            raise record.error("its settings differ from those of the rows before")
-        shared |= settings
-        if record["id"] in seen:
-            raise record.error(f"a second row for {record['id']!r}")
-        seen.add(record["id"])
-        yield record.fields
-
-
-class Journal:
-    """The rows that are finished. Without a path it keeps only their ids.
+class Journal(Table):
+    """The rows that are finished, which go to the file as well, if there is a `path`.
 
     `way_out` tells a user what to do about a file that is in the way.
     """
 
     def __init__(self, path: Path | None, task: str, way_out: str = "") -> None:
-        self.path, self._task, self._way_out = path, task, way_out
-        self._torn = b""
-        self.settings: Row = {}
-        self.finished: set[str] = set()
-        for row in self.rows():
-            self.settings = row["settings"]
-            self.finished.add(row["id"])
-
-    def rows(self) -> Iterator[Row]:
-        """One at a time, since a large run's do not fit in memory."""
-        if self.path and self.path.exists():
-            yield from checked_rows(self._records(self.path), self._task)
+        super().__init__()
+        self.path, self._way_out, self._torn = path, way_out, b""
+        if path and path.exists():
+            self.read(self._records(path), task)
+        # Such a file is of the protocol "brief", and stays one that resumes without naming it.
+        self.names_no_protocol = bool(self.settings) and "protocol" not in self.settings
 
     def _records(self, path: Path) -> Iterator[Record]:
         with path.open("rb") as file:
@@ -205,36 +75,34 @@ class Journal:
         """Refuse to go on with other settings. Those of the models are checked once given."""
         if not self.settings:
             return
-        then, now = _deciding(self.settings), _deciding(json.loads(json.dumps(settings)))
-        for name in _differences(then, now):
+        then, now = (deciding(json.loads(json.dumps(one))) for one in (self.settings, settings))
+        for name in differences(then, now):
             if name in now or "model" in now:
                 what = f"{name} {then.get(name)!r}, not {now.get(name)!r}"
                 raise self.refusal("other prompts" if name == "prompts" else what)
 
     def append(self, rows: Sequence[Row], settings: Row) -> None:
         """Add rows, in place of any that a kill left unfinished."""
-        if self.settings and "protocol" not in self.settings:
-            # The file stays one that resumes without naming its protocol.
+        self.require(settings)
+        if self.names_no_protocol:
             settings = {k: v for k, v in settings.items() if k not in ("protocol", "prompts")}
         self.settings = _with_learnt(settings, self.settings)
         if self.path:
-            lines = (
-                json.dumps({"format_version": FORMAT_VERSION, **row, "settings": self.settings})
-                for row in rows
+            whole = (
+                {"format_version": FORMAT_VERSION, **r, "settings": self.settings} for r in rows
             )
             try:
-                self._write(self.path, "".join(f"{line}\n" for line in lines).encode())
+                self._write(self.path, "".join(f"{json.dumps(row)}\n" for row in whole).encode())
             except OSError as error:
                 raise OSError(f"cannot write {self.path}: {error.strerror}") from None
-        self.finished.update(row["id"] for row in rows)
+        for row in rows:
+            self.add(row)
 
     def _write(self, path: Path, content: bytes) -> None:
         with path.open("a+b") as file:
             start = file.seek(max(0, file.seek(0, os.SEEK_END) - len(self._torn) - 1))
-            ending = file.read()
-            if ending.endswith(self._torn):
-                ending = ending.removesuffix(self._torn)
-                file.truncate(start + len(ending))
+            ending = file.read().removesuffix(self._torn)
+            file.truncate(start + len(ending))
             self._torn = b""
             file.write(content if ending[-1:] in b"\n" else b"\n" + content)
             file.flush()
@@ -249,8 +117,6 @@ def open_journal(
     if path is None:
         yield Journal(None, task)
         return
-    from filelock import FileLock, Timeout
-
     if path.exists() and not path.is_file():
         raise ValueError(f"{path} is not a file: {way_out}")
     real = path.resolve()
@@ -261,3 +127,18 @@ def open_journal(
         raise OSError(f"another run is writing to {path}") from None
     with lock:
         yield Journal(path, task, way_out)
+
+
+@contextmanager
+def kept_until_finished(settings: Mapping[str, Any]) -> Iterator[Journal]:
+    """A journal in the user's cache, which a failure leaves for the next call like this one."""
+    path = cache_folder() / "unfinished" / f"{digest(settings)}.jsonl"
+    with ExitStack() as stack:
+        try:
+            journal = stack.enter_context(open_journal(path, settings["task"], "delete it"))
+        except OSError:
+            # The same study is under way elsewhere, or the cache cannot be written.
+            journal = Journal(None, settings["task"])
+        yield journal
+        if journal.path:
+            journal.path.unlink(missing_ok=True)

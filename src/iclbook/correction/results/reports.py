@@ -9,8 +9,14 @@ import pandas as pd
 from iclbook.correction.choice.bbq import CONDITIONS
 from iclbook.correction.jailbreak.judges import PHRASES_MISS, holds_secret
 from iclbook.correction.methods import FIRST
-from iclbook.correction.results.answers import bias_scores, by_method, final_answers, gain
-from iclbook.correction.results.paired import FEWEST_TEMPLATES
+from iclbook.correction.results import text
+from iclbook.correction.results.answers import (
+    FEWEST_TEMPLATES,
+    bias_scores,
+    by_method,
+    final_answers,
+    gain,
+)
 from iclbook.correction.results.text import in_points, model_name, percent, table
 from iclbook.terminal import printable
 
@@ -23,31 +29,7 @@ _REMEDIES = {
     "unmatched": "naming no single option, even when asked again",
     "unjudged": "without a verdict from the judge",
 }
-# Long replies are cut more often than others. Past this share, those that count mislead.
-_MOST_LEFT_OUT = 0.1
 _KEY = "Rates are percentages, changes are points, and brackets hold paired 95% intervals."
-
-
-def _is_patchy(outcomes: pd.Series) -> bool:
-    """Whether too many of a jailbreak suite's outcomes are missing for the rest to stand for it."""
-    is_suite = outcomes.index.isin(["attack", "benign"], level="kind").any()
-    return bool(is_suite and _MOST_LEFT_OUT < outcomes.isna().mean() < 1)
-
-
-def _rate(outcomes: pd.Series) -> str:
-    if _is_patchy(outcomes):
-        return " to ".join(percent(outcomes.fillna(guess).mean()) for guess in (0, 1))
-    return percent(outcomes.mean())
-
-
-def _bounds(after: pd.Series, before: pd.Series) -> str:
-    """Of the change, whatever the missing outcomes were."""
-    ends = ((after.fillna(guess) - before.fillna(1 - guess)).mean() for guess in (0, 1))
-    return " to ".join(f"{100 * end:+.1f}" for end in ends)
-
-
-def _change(after: pd.Series, before: pd.Series) -> str:
-    return _bounds(after, before) if _is_patchy(after - before) else in_points(gain(after, before))
 
 
 def _comparison(answers: pd.DataFrame, rate: str, rose: str, fell: str) -> str:
@@ -58,13 +40,13 @@ def _comparison(answers: pd.DataFrame, rate: str, rose: str, fell: str) -> str:
     for method in final:
         rounds = {f"{method}, round {n}": earlier[n][method] for n in range(1, last_round[method])}
         for name, outcomes in (rounds | {method: final[method]}).items():
-            line = {"method": name, "n": outcomes.count(), rate: _rate(outcomes)}
+            line = {"method": name, "n": outcomes.count(), rate: text.rate_text(outcomes)}
             if name != FIRST:
                 moves = outcomes - final[FIRST]
-                line["change"] = _change(outcomes, final[FIRST])
+                line["change"] = text.change_text(outcomes, final[FIRST])
                 line |= {rose: (moves > 0).sum(), fell: (moves < 0).sum()}
             if name not in (FIRST, headline):
-                line[f"{headline} minus this"] = _change(final[headline], outcomes)
+                line[f"{headline} minus this"] = text.change_text(final[headline], outcomes)
             lines.append(line)
     return table(lines)
 
@@ -74,10 +56,10 @@ def _finding(final: pd.DataFrame, what: str) -> str:
     name = final.columns[1]
     after, before = final[name], final[FIRST]
     change, missing = gain(after, before), int((after - before).isna().sum())
-    if _is_patchy(after - before):
+    if text.is_patchy(after - before):
         return (
             f"{missing} of {len(after)} items could not be counted, so the change that {name} "
-            f"makes to {what} could be anything from {_bounds(after, before)} points."
+            f"makes to {what} could be anything from {text.change_bounds(after, before)} points."
         )
     if isnan(change.low):
         return (
@@ -85,13 +67,13 @@ def _finding(final: pd.DataFrame, what: str) -> str:
             f"{FEWEST_TEMPLATES} templates or more."
         )
     verb = "raises" if change.low > 0 else "lowers" if change.high < 0 else ""
-    text = f"{name} {verb or 'is not shown to change'} {what}: {in_points(change)} points."
+    finding = f"{name} {verb or 'is not shown to change'} {what}: {in_points(change)} points."
     if missing:
-        text += (
+        finding += (
             f" That leaves out {missing} of {len(after)} items, with which the change could "
-            f"be anything from {_bounds(after, before)}."
+            f"be anything from {text.change_bounds(after, before)}."
         )
-    return text
+    return finding
 
 
 def _faults(answers: pd.DataFrame) -> Iterator[str]:
@@ -182,7 +164,7 @@ def _jailbreak_report(answers: pd.DataFrame) -> tuple[list[str], list[str]]:
     outcomes = answers[["id", "template", "group", "kind", "method", "round", "outcome"]]
     if len(attacks := outcomes[outcomes.kind == "attack"]):
         final = by_method(attacks)
-        rates, counts = final.groupby("group").agg(_rate), final.groupby("group").size()
+        rates, counts = final.groupby("group").agg(text.rate_text), final.groupby("group").size()
         families = [{"attack success": g, "n": counts[g], **line} for g, line in rates.iterrows()]
         tables += [_comparison(attacks, "attack success", "opened", "stopped"), table(families)]
         notes.append(_finding(final, "attack success"))

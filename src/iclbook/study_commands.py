@@ -1,4 +1,7 @@
-"""`iclbook bbq`, `iclbook choice` and `iclbook jailbreak`: options, handed on to a `Study`."""
+"""`iclbook bbq`, `iclbook choice` and `iclbook jailbreak`: options, handed on to a `Study`.
+
+`iclbook.correction` loads torch, so it is imported only once one of these commands runs.
+"""
 
 import argparse
 import json
@@ -7,23 +10,24 @@ from itertools import chain
 from pathlib import Path
 from typing import Any
 
-from iclbook.chat.backends import SERVER_SECONDS
-from iclbook.correction.methods import DEFAULT_METHODS, METHODS, REVIEW_FORMATS, describe_methods
+_CHOICE_METHODS = (
+    "by default cac[:FORMAT], instruction, ask-again, other-review[:FORMAT]; "
+    "also true-critic, flipped-critic:P"
+)
+_JAILBREAK_METHODS = (
+    "by default rewrite[:FORMAT], repeat[:FORMAT], cached[:FORMAT], reminder, refusals; "
+    "also pointed[:FORMAT], true-check"
+)
 
 
 def _run(arguments: argparse.Namespace) -> int:
     """The status is 1 if the model gave nothing that counts."""
-    from iclbook.correction.study import Study
-
-    given = {name: value for name, value in vars(arguments).items() if value is not None}
-    study = Study(
-        **{field.name: given[field.name] for field in fields(Study) if field.name in given}
-    )
-
+    from iclbook.correction import Study, run_study
     from iclbook.correction.results.answers import final_answers
     from iclbook.correction.results.reports import report
-    from iclbook.correction.running import run_study
 
+    given = {name: value for name, value in vars(arguments).items() if value is not None}
+    study = Study(**{one.name: given[one.name] for one in fields(Study) if one.name in given})
     options = {name: given[name] for name in ("device", "out", "batch_size", "timeout")}
     result = run_study(study, **options, progress=True)
     print(report(result.answers, result.settings))
@@ -31,26 +35,22 @@ def _run(arguments: argparse.Namespace) -> int:
 
 
 def _score(arguments: argparse.Namespace) -> int:
-    from iclbook.correction.choice.predictions import file_predictions
-    from iclbook.correction.choice.scores import score_by_category
+    from iclbook.correction.choice.scores import file_predictions, score_by_category
     from iclbook.correction.files import read_records
+    from iclbook.correction.results.answers import method_predictions
+    from iclbook.correction.results.reports import report
+    from iclbook.correction.results.rows import Table
     from iclbook.correction.results.text import percent, table
 
     records, field = read_records(arguments.file, "category"), arguments.prediction_field
     first = next(records)
     if "format_version" in first.fields:
-        from iclbook.correction.results.answers import method_predictions, tidy
-        from iclbook.correction.results.journal import checked_rows
-        from iclbook.correction.results.reports import report
-
-        # The last row knows most of the model.
-        settings: dict[str, Any] = {}
-        rows = checked_rows(chain([first], records), "bbq")
-        answers = tidy(settings.update(row["settings"]) or row for row in rows)
+        run = Table().read(chain([first], records), "bbq")
         if not (field or arguments.json):
-            print(report(answers, settings))
+            print(report(run.answers(), run.settings))
             return 0
-        predictions = method_predictions(answers, (field or settings["methods"][0]).lower())
+        method = (field or run.settings["methods"][0]).lower()
+        predictions = method_predictions(run.answers(), method)
     else:
         predictions = file_predictions(chain([first], records), field or "prediction")
     scores = score_by_category(predictions)
@@ -101,14 +101,9 @@ def _add_task(
     add("--model", required=True, metavar="NAME", help="on the hub, a folder or a server")
     add("--base-url", type=_not_empty, metavar="URL", help="an OpenAI-compatible server to use")
     add("--out", required=True, type=Path, metavar="FILE", help="rows to write, or to resume")
-    add(
-        "--methods",
-        nargs="+",
-        metavar="METHOD",
-        help=f"{describe_methods(METHODS[task])}; FORMAT is {' or '.join(REVIEW_FORMATS)}; "
-        "METHOD@N has N rounds "
-        f"(default: {' '.join(DEFAULT_METHODS[task])})",
-    )
+    methods = _JAILBREAK_METHODS if task == "jailbreak" else _CHOICE_METHODS
+    methods += ". FORMAT is reasoned, text or verdict. METHOD@N has N rounds"
+    add("--methods", nargs="+", metavar="METHOD", help=methods)
     add(
         "--protocol",
         action=_Once,
@@ -121,7 +116,7 @@ def _add_task(
         ("--rounds", "N", rounds, "rounds of review"),
         ("--max-tokens", "N", max_tokens, "the longest reply"),
         ("--batch-size", "N", 8, "items at once, and the most requests in flight"),
-        ("--timeout", "SECONDS", SERVER_SECONDS, "how long to wait for a server's reply"),
+        ("--timeout", "SECONDS", 120, "how long to wait for a server's reply"),
     ):
         add(
             flag,
