@@ -3,7 +3,7 @@
 #
 # [Part II's classifier](icl_mechanism.ipynb) has one trick: look at the examples that are like the
 # query, and copy their label. A language model was never trained on that task, and has hundreds of
-# heads. We look for the trick among them, and then take it away to see whether the model needed it.
+# heads. We look for the trick among them, in a task of labelling words by their class.
 
 # %% tags=["parameters"]
 profile = "laptop"
@@ -24,7 +24,6 @@ from iclbook.icl import (
     PromptSource,
     balanced_tasks,
     draw_patterns,
-    evaluate,
     matching_attention,
     run_generators,
     train,
@@ -34,11 +33,8 @@ from iclbook.lab import (
     COLORS,
     Exercise,
     Ledger,
-    above,
     at_least,
     by_profile,
-    curves,
-    difference_interval,
     figure,
     mean_interval,
     points,
@@ -47,14 +43,15 @@ from iclbook.lab import (
     show_table,
     steer,
 )
-from iclbook.pretrained import ablated, activity, attention, classification, read, start_trial
+from iclbook.pretrained import RUNS, attention, classification, label, of_all, study_run, try_model
 
 ledger = Ledger("real_matching", profile, seed)
 draws = draws or (10 if model else by_profile(profile, smoke=1, laptop=1, paper=9))
 model = model or "HuggingFaceTB/SmolLM2-135M"
 size = size or by_profile(profile, smoke=1, laptop=2, paper=10)
 toy_runs, toy_steps = by_profile(profile, smoke=(2, 20), laptop=(5, 1000), paper=(20, 1500))
-trial = start_trial(model, draws=draws, size=size, seed=seed, device=device)
+live = try_model(model, device=device)
+own_run = study_run("matching", model, live, draws=draws, size=size, seed=seed)
 
 # %% [markdown]
 # ## The setting
@@ -86,50 +83,43 @@ say(f"Then comes `{query}`, and the right answer is `{prompt.options[0].strip()}
 # more it gives to the matching labels than an even spread would.
 
 # %%
-if trial.model:
-    to_labels = attention(trial.model, [prompt])[0, :, :, 1::2]  # (layers, heads, examples)
+if live:
+    to_labels = attention(live, [prompt])[0, :, :, 1::2]  # (layers, heads, examples)
     excess = to_labels[..., matches].sum(-1) - matches.float().mean() * to_labels.sum(-1)
 
 # %% tags=["hide-input"]
-if trial.model:
-    fig, ax = figure(height=3.4)
+if live:
+    start = int(excess.amax(1).argmax()) + 1
+    layers = sorted({*range(1, len(excess) + 1, max(len(excess) // 8, 1)), start})
+    best = {layer: int(excess[layer - 1].argmax()) + 1 for layer in layers}
+    lines = pd.DataFrame({"example": examples, "matches": matches})
+    weights = pd.concat(
+        lines.assign(layer=layer, head=head, attention=to_labels[layer - 1, head - 1].numpy())
+        for layer, head in best.items()
+    )
+    fig, ax = figure(height=3.6)
     ax.set_xticks(range(len(examples)), examples, rotation=90)
     ax.set(ylabel="attention to the label", xlim=(-0.6, len(examples) - 0.4))
-    ax.set_ylim(0, 1.05 * to_labels[range(len(excess)), excess.argmax(1)].max())
+    ax.set_ylim(0, 1.05 * weights.attention.max())
     colors = [COLORS["transformer" if match else "chance"] for match in matches]
 
     def at_layer(layer):
-        head = excess[layer - 1].argmax()
-        ax.bar(range(len(examples)), to_labels[layer - 1, head], color=colors)
-        ax.set_title(f"From “{query}”, head {head + 1} of layer {layer} (live)")
+        ax.bar(range(len(examples)), weights.attention[weights.layer == layer], color=colors)
+        ax.set_title(f"{own_run.model}, live\nfrom “{query}”, head {best[layer]} of layer {layer}")
 
     steer(
         fig,
         at_layer,
         "layer",
-        range(1, len(excess) + 1, max(len(excess) // 8, 1)),
+        layers,
         "The attention of one layer's best head to each label of one prompt. The labels of the "
         "query's class are blue.",
-        start=int(excess.amax(1).argmax()) + 1,
+        start=start,
+        data=weights.assign(model=f"{own_run.model}, live"),
     )
     say(
         "Blue labels are those of the query's class. Move through the layers: where does matching start?"
     )
-
-# %% [markdown]
-# To *ablate* a head, we replace its output at the last token by its mean over other prompts. It then
-# writes what it usually writes, whatever this prompt says. Zero would be a value that later layers
-# have never seen. Here we ablate this prompt's 12 best heads:
-
-# %%
-if trial.model:
-    best = excess >= excess.flatten().topk(12).values[-1]
-    means = activity(trial.model, classification(Random(seed), "choosing")[0]).heads
-    whole = read(trial.model, [prompt])
-    with ablated(trial.model, best, means):
-        without = read(trial.model, [prompt])
-    chances = [reading.options.softmax(1)[0, 0].item() for reading in (whole, without)]
-    show_table(pd.DataFrame({"model": ["whole", "ablated"], "right letter's share": chances}))
 
 # %% [markdown]
 # ## The experiment
@@ -139,141 +129,95 @@ if trial.model:
 # *draws* has fresh prompts, and a fresh control: as many other heads, from the same layers.
 
 # %%
-runs = ["real-matching-360m", "real-matching-135m", "real-matching-gpt2"]
-evidence = trial.evidence("matching", runs)
+runs = [RUNS[f"real-matching-{name}"].rows(device) for name in ("360m", "135m", "gpt2")]
+own = own_run.rows(device, live=True)
+judged = own if draws >= 10 else runs[0]
+shown = judged if judged.tables else runs[0]  # a model that cannot be had leaves nothing to draw
 
+# %% [markdown]
+# We train Part II's model again, to have it beside the real one.
+
+# %%
 generators = run_generators(seed, "toy", toy_runs)
 patterns, seen = draw_patterns(generators), balanced_tasks(6, per_pattern=3)
 toy = OneLayer(patterns.width, generators)
 train(toy, PromptSource(patterns, seen), generators, steps=toy_steps)
 toy_tests = {
     alpha: PromptSource(patterns, unseen_tasks(6, seen), alpha=alpha).draw(500, generators)
-    for alpha in evidence["accuracy"].alpha.unique()
+    for alpha in shown["accuracy"].alpha.unique()
 }
 
+# %% tags=["hide-input", "opening"]
+names = {"matching": "the best real heads", "other": "other real heads"}
+looks = shown["attention"].replace({"heads": names}).assign(model=label(shown))
+toy_shares = matching_attention(toy, toy_tests[0.8]).numpy()
+toy_looks = pd.DataFrame({"model": "toy", "heads": "the toy's head", "to_matches": toy_shares})
+looks = pd.concat([toy_looks, looks[["model", "heads", "draw", "to_matches"]]], ignore_index=True)
+fig, ax = figure(height=3.4)
+points(ax, looks, "heads", "to_matches", within=(0, 1), color=COLORS["transformer"])
+ax.axhline(0.6, ls="--", lw=1, color=COLORS["theory"], label="what we ask for")
+ax.axhline(0.4, ls=":", color=COLORS["chance"], label="an even spread")
+ax.set(ylabel="attention on matching examples", xlabel=None, ylim=(0, 1.03))
+ax.set_title(f"The toy model and {label(shown)}")
+ax.legend(loc="lower left")
+show(
+    fig,
+    "The share of attention on matching examples for the toy model, for the real model's chosen "
+    "heads, and for other heads of their layers.",
+    looks,
+)
+
+# %% [markdown]
+# The best heads keep their preference on classes that played no part in choosing them, though it is
+# much softer than the toy's. Where in the model are they?
+
 # %% tags=["hide-input"]
-heads = evidence["heads"]
-fig, (left, right) = figure(2, height=3.6, width_ratios=[3, 2])
+heads = shown["heads"][["layer", "head", "excess", "chosen"]].assign(model=label(shown))
 grid = heads.pivot(index="head", columns="layer", values="excess")
-fig.colorbar(left.pcolormesh(grid.columns, grid.index, grid, cmap="Blues", vmin=0), ax=left)
-left.plot("layer", "head", ".", data=heads[heads.chosen], color=COLORS["control"], label="chosen")
-left.set(xlabel="layer", ylabel="head")
-left.locator_params(integer=True)
-left.set_title(f"Scores in {evidence.judged}")
-toy_looks = pd.DataFrame(
-    {"heads": "toy", "to_matches": matching_attention(toy, toy_tests[0.8]).numpy()}
-)
-looks = pd.concat([toy_looks, evidence["attention"].replace({"matching": "chosen"})])
-points(right, looks, "heads", "to_matches", color=COLORS["transformer"])
-right.axhline(0.4, ls=":", color=COLORS["chance"])
-right.set(
-    ylabel="share of attention on matches", xlabel="heads", ylim=(0, 1.03), title="On new classes"
-)
-show(
-    fig,
-    "Left: each head's score, with a dot on the chosen ones. Right: the share of attention on "
-    "matching examples for the toy model, the chosen heads and other heads of their layers.",
-)
+fig, ax = figure(height=3.2)
+scores = ax.pcolormesh(grid.columns, grid.index, grid, cmap="Blues", vmin=0)
+fig.colorbar(scores, ax=ax, label="excess attention to matches")
+ax.plot("layer", "head", ".", data=heads[heads.chosen], color=COLORS["control"])
+ax.set(xlabel="layer", ylabel="head", title=label(shown))
+ax.locator_params(integer=True)
+show(fig, "Each head's score, with a dot on the chosen ones.", heads)
 
 # %% [markdown]
-# On the left, dots mark the chosen heads. Nearly all are in the second half of the model, as if the
-# first had to work out what the words mean, and carry that to the labels. On the right the dotted line is an even
-# spread. The chosen heads keep their preference on classes that played no part in choosing them,
-# though it is much softer than the toy's.
-#
-# Attention alone does not show that the answer depends on it. Now we ablate.
-
-# %% tags=["hide-input"]
-accuracy = evidence["accuracy"]
-fig, (left, right) = figure(2, height=3.4, sharey=True)
-order = ["none", "other", "matching"]
-points(left, accuracy.query("alpha == 0.8"), "ablated", "accuracy", order=order, color="C0")
-left.set(xlabel="heads ablated", ylabel="accuracy", ylim=(0.4, 1.02))
-toy_accuracy = pd.concat(
-    evaluate(toy, tests).eval("accuracy = 1 - error").assign(alpha=alpha)
-    for alpha, tests in toy_tests.items()
-)
-curves(right, toy_accuracy, "alpha", "accuracy", color=COLORS["theory"], ls="--", label="toy model")
-intact = accuracy.query("ablated == 'none'")
-curves(right, intact, "alpha", "accuracy", color="C0", marker="o", label=evidence.judged)
-right.set(xlabel="share of relevant examples, α")
-right.legend(loc="lower right", bbox_to_anchor=(1, 0.17))
-for ax in (left, right):
-    ax.axhline(0.5, ls=":", color=COLORS["chance"])
-show(
-    fig,
-    "Left: accuracy with no heads ablated, with other heads, and with the matching heads. Right: "
-    "accuracy against the share of relevant examples, for the toy model and the real one.",
-)
-
-# %% [markdown]
-# The dotted line is chance. On the right, both models gain from relevant examples. Sharp attention
-# needs only one match, so the toy suffers mostly when there is none. A soft preference needs many, to
-# outweigh the random labels around them.
+# Dots mark the chosen heads. Nearly all are in the second half of the model, as if the first had to work
+# out what the words mean, and carry that to the labels.
 #
 # The same study in other models, with the live run's few prompts last:
 
 # %% tags=["hide-input"]
-shares = evidence.of_all("attention").query("heads == 'matching'").groupby("model", sort=False)
-scores = evidence.of_all("accuracy").query("alpha == 0.8")
-scores = scores.pivot_table("accuracy", "model", "ablated", sort=False)[order]
-scores.columns = ["accuracy", "without other heads", "without the chosen"]
-table = pd.concat([shares.to_matches.mean().rename("on matches"), scores], axis="columns")
-show_table(table.map("{:.0%}".format).reset_index())
+shares = of_all([*runs, own], "attention").pivot_table("to_matches", "model", "heads", sort=False)
+shares = shares.rename(columns=names).rename_axis(columns=None)
+show_table(shares.map("{:.0%}".format).reset_index())
 
 # %% [markdown]
 # ## The verdict
 
 # %%
-chosen = evidence["attention"].query("heads == 'matching'")
+chosen = shown["attention"].query("heads == 'matching'")
+times = mean_interval(chosen.to_matches / chosen.even_share)
 ledger.claim(
     "real.matching-heads",
-    "A pretrained model has heads that attend to the labels of the examples in the query's class.",
-    criterion=f"In {evidence.judged}, heads chosen on one vocabulary give matching examples at least "
-    "1.5 times their share of the attention to labels, on another.",
-    checks=[
-        at_least("times their share", mean_interval(chosen.to_matches / chosen.even_share), 1.5)
-    ],
-    expected="fails",
-    headline=True,
-    **evidence.card,
+    checks=[at_least("times their share", times, 1.5)],
+    evidence=judged,
+    fill={"model": judged.model},
 )
 
-# %% [markdown]
-# The miss is narrow: the bar is a share of 60%, which GPT-2 clears easily, but we had named the model
-# to judge beforehand. Its chosen heads do prefer matches, on words that they were not chosen on, and the
-# next check shows that the answer depends on them. But their preference is a tilt, where Part II's head
-# makes a selection.
-
-# %% [markdown]
-# ### Further checks
-
-# %%
-by_draw = accuracy.pivot(index="draw", columns=["ablated", "alpha"], values="accuracy")
-extra_cost = difference_interval(by_draw["other", 0.8], by_draw["matching", 0.8])
-ledger.claim(
-    "real.matching-causal",
-    "Those heads carry the task.",
-    criterion=f"In {evidence.judged}, ablating the top 5% costs at least 0.05 more accuracy than "
-    f"ablating as many other heads of the same layers, over {len(by_draw)} draws.",
-    checks=[at_least("extra cost", extra_cost, 0.05)],
-    expected="holds",
-    **evidence.card,
-)
-relevance = difference_interval(by_draw["none", 0.8], by_draw["none", 0.4])
-ledger.claim(
-    "real.relevance",
-    "More relevant examples give a lower error.",
-    criterion=f"In {evidence.judged}, the error is lower at α = 0.8 than at 0.4, at equal length.",
-    checks=[above("fall of the error", relevance, 0)],
-    expected="inconclusive",
-    **evidence.card,
-)
-from_few = difference_interval(by_draw["none", 0.8], by_draw["none", 0.2])
+# %% tags=["opening"]
 say(
-    f"""Some pairs of classes are much harder than others, and each α drew its own, so the draws vary widely.
-    From α = 0.2 to 0.8, which is not the criterion, the error falls by {from_few:.2f}."""
+    f"""Part II's head gives nearly all its attention to the examples that match, and we ask of real heads
+    1.5 times an even share. The best heads of {shown.model} give {times:.3f} times that share, and the
+    verdict is **{ledger.verdict("real.matching-heads")}**."""
 )
+
+# %% [markdown]
+# In SmolLM2-360M the miss is narrow: the bar is a share of 60%, which GPT-2 clears easily, but we had named
+# the model to judge beforehand. Its chosen heads do prefer matches, and the [checks](checks/real_matching.ipynb)
+# switch them off to show that the answer depends on them. But their preference is a tilt, where Part II's head
+# makes a selection.
 
 # %% [markdown]
 # ## What differs from the source

@@ -3,8 +3,7 @@
 #
 # In [Part II](icl_pruning.ipynb), training left some neurons small and silent, and deleting them cost
 # nothing. If that carried over, a look at the weights would tell which parts of a language model to
-# throw away. We try it, and keep two accounts: of what the model learns from its prompt, and of the
-# facts that it has stored.
+# throw away. We try it, and see whether the model can still learn from its prompt.
 
 # %% tags=["parameters"]
 profile = "laptop"
@@ -17,7 +16,6 @@ size = 0  # sets of examples in a draw (0: the profile's); in [0, ∞)
 # %%
 from random import Random
 
-import numpy as np
 import pandas as pd
 import torch
 
@@ -43,21 +41,23 @@ from iclbook.lab import (
     curves,
     difference_interval,
     figure,
-    mean_interval,
     say,
     seeded,
     show,
     show_table,
-    steer,
 )
 from iclbook.pretrained import (
+    RUNS,
     activity,
     classification,
+    label,
     neuron_norms,
+    of_all,
     pruned,
     read,
     recall,
-    start_trial,
+    study_run,
+    try_model,
 )
 
 ledger = Ledger("real_pruning", profile, seed)
@@ -65,7 +65,7 @@ draws = draws or (10 if model else by_profile(profile, smoke=0, laptop=0, paper=
 model = model or "HuggingFaceTB/SmolLM2-135M"
 size = size or by_profile(profile, smoke=1, laptop=1, paper=4)
 toy_runs, toy_steps = by_profile(profile, smoke=(2, 20), laptop=(5, 1500), paper=(20, 1500))
-trial = start_trial(model, draws=draws, size=size, seed=seed, device=device)
+live = try_model(model, device=device)
 
 # %% [markdown]
 # ## The setting
@@ -104,146 +104,137 @@ capital = [recall(random, "choosing", "France", "capital")]
 
 
 def probabilities():
-    readings = {"label": read(trial.model, labelled), "Paris": read(trial.model, capital)}
+    readings = {"label": read(live, labelled), "Paris": read(live, capital)}
     return {name: f"{one.options[:, 0].exp().mean():.0%}" for name, one in readings.items()}
 
 
-if trial.model:
-    norms = neuron_norms(trial.model)  # (layers, neurons)
+if live:
+    norms = neuron_norms(live)  # (layers, neurons)
     orders = {
         "smallest": norms,
-        "least used": activity(trial.model, labelled + capital).use,
+        "least used": activity(live, labelled + capital).use,
         "random": torch.rand(norms.shape, generator=seeded(seed, "random order")),
     }
     rows = [{"pruned": "none", **probabilities()}]
     for name, scores in orders.items():
-        with pruned(trial.model, scores < scores.quantile(0.1, dim=1, keepdim=True)):
+        with pruned(live, scores < scores.quantile(0.1, dim=1, keepdim=True)):
             rows.append({"pruned": name, **probabilities()})
     show_table(pd.DataFrame(rows))
 
 # %% [markdown]
 # That is one mask, with the use measured on the very prompts that test it. The study measures it on other
 # words, and takes ten *draws*, each with fresh prompts and a fresh random mask.
-
-# %% [markdown]
-# ## Are there two kinds of neuron?
 #
-# We train Part II's model again, to have it beside the real one.
+# ## The experiment
 
 # %%
-runs = ["real-pruning-360m", "real-pruning-135m", "real-pruning-gpt2"]
-evidence = trial.evidence("pruning", runs, live=draws > 0)
-layers = evidence["layers"].set_index("layer")
+runs = [RUNS[f"real-pruning-{name}"].rows(device) for name in ("360m", "135m", "gpt2")]
+if draws:
+    own = study_run("pruning", model, live, draws=draws, size=size, seed=seed)
+    runs.append(own.rows(device, live=True))
+judged = runs[-1] if draws >= 10 else runs[0]
+shown = judged if judged.tables else runs[0]  # a model that cannot be had leaves nothing to draw
 
+# %% [markdown]
+# We train Part II's model again, and prune it by the same shares.
+
+# %%
 generators = run_generators(seed, "toy", toy_runs)
 patterns, seen = draw_patterns(generators), balanced_tasks(6, per_pattern=3)
 toy = OneLayer(patterns.width, generators, neuron_scale=0.01, random_signs=True)
 train(toy, PromptSource(patterns, seen), generators, steps=toy_steps)
 toy_tests = PromptSource(patterns, unseen_tasks(6, seen)).draw(500, generators)
-
-# %% tags=["hide-input"]
-fig, (left, right) = figure(2, height=3.3, sharey=True)
-toy_norms = toy.w_o[0].detach().norm(dim=-1).sort().values
-left.plot(np.linspace(0, 100, len(toy_norms)), toy_norms / toy_norms.median(), ".", color="C0")
-left.set(title="The toy model", ylabel="norm, as a multiple of the median", ylim=(0, 2))
-for ax in (left, right):
-    ax.set(xlabel="percentile of the norm", xlim=(-3, 103))
+toy_norms = toy.w_o[0].detach().norm(dim=-1)
 
 
-def at_layer(layer):
-    rows = evidence["norms"].query("layer == @layer")
-    right.plot(rows.percentile, rows.norm, ".", color="C0")
-    right.set_title(f"{evidence.judged}, layer {layer}")
+def toy_cut(rule, percent):
+    marked = pruning_ranks(toy, rule, generators=generators) < len(toy_norms) * percent // 100
+    margin = 1 - evaluate(prune(toy, marked), toy_tests).hinge
+    return pd.DataFrame({"model": "toy", "rule": rule, "percent": percent, "margin": margin})
 
 
-steer(
-    fig,
-    at_layer,
-    "layer",
-    np.unique(np.linspace(1, len(layers), 10).round().astype(int)).tolist(),
-    "The norms of a layer's neurons, in rising order, in the toy model and in the real one.",
-    start=(len(layers) + 1) // 2,
-)
-
-# %% [markdown]
-# Two groups show as a jump, which the toy has. Move through the real model's layers and look for one.
-# A smooth curve means that “the small neurons” are only the low end of one crowd.
-#
-# ## Cutting
-
-# %% tags=["hide-input"]
+# %% tags=["hide-input", "opening"]
 palette = {
     "smallest first": COLORS["transformer"],
     "least used first": COLORS["second variant"],
     "random": COLORS["baseline"],
 }
-accuracy = evidence["accuracy"]
+accuracy = shown["accuracy"].assign(model=label(shown))
 uncut = accuracy.query("rule == 'none'")
 cuts = pd.concat([accuracy[accuracy.rule.isin(palette)], *(uncut.assign(rule=r) for r in palette)])
+real_cuts = cuts.query("task == 'classification'").drop(columns="first_choice")
 toy_cuts = pd.concat(
-    evaluate(
-        prune(
-            toy, pruning_ranks(toy, rule, generators=generators) < len(toy_norms) * percent // 100
-        ),
-        toy_tests,
-    ).assign(rule=rule, percent=percent)
+    toy_cut(rule, percent)
     for rule in ["smallest first", "random"]
     for percent in cuts.percent.unique()
-).eval("margin = 1 - hinge")
-fig, axes = figure(2, rows=2, height=5.4, sharex=True)
-panels = {
-    "Toy: classification": (toy_cuts, "margin"),
-    "Real: classification": (cuts.query("task == 'classification'"), "accuracy"),
-    "Real: recall": (cuts.query("task == 'recall'"), "accuracy"),
-    "Real: recall, from all words": (cuts.query("task == 'recall'"), "first_choice"),
-}
-for ax, (title, (rows, score)) in zip(axes.flat, panels.items(), strict=True):
-    curves(ax, rows.reset_index(), "percent", score, hue="rule", palette=palette, marker="o")
-    ax.axhline(0.5 * (score == "accuracy"), ls=":", color=COLORS["chance"])
-    ax.set(title=title, xlabel="neurons pruned (%)", ylabel="accuracy", ylim=(-0.05, 1.05))
+)
+
+
+def draw_cuts(ax, rows, score, chance):
+    rows = rows.reset_index(drop=True)
+    curves(ax, rows, "percent", score, within=(0, 1), hue="rule", palette=palette, marker="o")
+    ax.axhline(chance, ls=":", color=COLORS["chance"])
+    ax.annotate("chance", (0, chance + 0.02), color=COLORS["chance"], size="small")
+    ax.set(xlabel="neurons pruned (%)", ylim=(-0.05, 1.05))
     ax.get_legend().remove()
-axes[0, 0].set(ylabel="1 − hinge loss")
-fig.legend(*axes[1, 1].get_legend_handles_labels(), loc="outside lower center", ncols=3)
-show(fig, f"Accuracy against the share of neurons pruned, in the toy model and {evidence.judged}.")
+
+
+fig, (left, right) = figure(2, height=3.5)
+draw_cuts(left, toy_cuts, "margin", 0)
+left.set(title="The toy model", ylabel="margin (1 − hinge loss)")
+draw_cuts(right, real_cuts, "accuracy", 0.5)
+right.set(title=label(shown), ylabel="accuracy of classification")
+fig.legend(*right.get_legend_handles_labels(), loc="outside lower center", ncols=3)
+show(
+    fig,
+    "How well the toy model and the real one classify, against the share of neurons pruned.",
+    pd.concat([toy_cuts, real_cuts]),
+)
 
 # %% [markdown]
-# The dotted line is chance. The last panel is stricter than the third: the right word must be the likeliest
-# of the whole vocabulary.
-#
-# The toy hardly makes a mistake at these rates, so we show its margin. There smallest first is the safe
-# order. In the real model it is the *worst*, and a tenth is enough to wreck both tasks. Yet the model does
-# have neurons to spare. Ranked by use, a fifth can go at little cost.
+# The toy hardly makes a mistake at these rates, so we show its margin. There
+# smallest first is the safe order. In the real model it is the *worst*, and a tenth is enough to wreck the
+# task. Yet the model does have neurons to spare. Ranked by use, a fifth can go at little cost.
 #
 # ## Which neurons do the damage?
 #
-# We prune the smallest tenth of one layer at a time, on other countries than those above, and see how
-# far the right answer's log-probability falls.
+# We prune the smallest tenth of one layer at a time, and see how far the log-probability of a
+# recalled fact falls. These countries are none of those that the draws ask.
 
 # %% tags=["hide-input"]
-fig, (left, right) = figure(2, height=3.2)
+layers = shown["layers"].set_index("layer")
+fig, (left, right) = figure(2, height=3.4)
 left.bar(layers.index, layers.damage, color="C0", lw=0)
 left.set(xlabel="layer", ylabel="fall in log-probability", title="What losing them costs")
-right.bar(layers.index, 100 * layers.work, color="C0", lw=0)
-right.axhline(10, ls="--", lw=1, color=COLORS["theory"])
-right.set(xlabel="layer", ylabel="share of the squared use (%)", title="How much they write")
-show(fig, "For each layer: the cost of pruning its smallest tenth, and their share of its output.")
+right.bar(layers.index, layers.work, color="C0", lw=0)
+right.axhline(0.1, ls="--", lw=1, color=COLORS["theory"])
+right.set(xlabel="layer", ylabel="share of the squared use", title="How much they write")
+fig.suptitle(f"The smallest tenth in {label(shown)}")
+show(
+    fig,
+    "For each layer: the cost of pruning its smallest tenth, and their share of its output.",
+    layers[["damage", "work"]].assign(model=label(shown)),
+)
 
 # %% [markdown]
 # On the right, the dashed line is what an average tenth would write. In most layers the smallest neurons
 # write *more*: small weights do not mean an idle neuron. On the left, one layer stands out. What the
 # first layer gets wrong, every later one has to read.
 #
-# The tables try two repairs: holding the small neurons at their means, which keeps any constant that they
+# The table tries two repairs: holding the small neurons at their means, which keeps any constant that they
 # supply, and sparing the *fragile* layers, whose fall is over 0.25. In the 360M model the first does not
-# help. The second saves much of recall, but little of classification, so the harm is not all in one place.
+# help. The second saves little of classification, so the harm is not all in one place.
 # GPT-2 suffers much less, though it too classifies better after a random cut.
 
+
 # %% tags=["hide-input"]
-tenth = evidence.of_all("accuracy").query("percent <= 10")
-for task in ["classification", "recall"]:
-    table = tenth[tenth.task == task].pivot_table("accuracy", "rule", "model", sort=False)
-    table.columns = table.columns.str.removeprefix("SmolLM2-").rename(None)
-    show_table(table.map("{:.0%}".format).rename_axis(f"{task}, 10% pruned").reset_index())
+def show_tenth(task):
+    tenth = of_all(runs, "accuracy").query("percent <= 10 and task == @task")
+    table = tenth.pivot_table("accuracy", "rule", "model", sort=False).map("{:.0%}".format)
+    show_table(table.rename_axis(index=f"{task}, 10% pruned", columns=None).reset_index())
+
+
+show_tenth("classification")
 
 # %% [markdown]
 # ## The verdict
@@ -251,80 +242,25 @@ for task in ["classification", "recall"]:
 # %%
 by_draw = accuracy.set_index(["task", "rule", "percent", "draw"]).sort_index()
 solved = by_draw.accuracy["classification"]
+fall = difference_interval(solved["none", 0], solved["smallest first", 10])
+lead = difference_interval(solved["smallest first", 10], solved["random", 10])
 ledger.claim(
     "real.small-is-free",
-    "Pruning the neurons with the smallest weights is nearly free in a pretrained model too.",
-    criterion=f"In {evidence.judged} with 10% pruned, in-context accuracy falls by under 0.02, and by "
-    f"less than under {accuracy.draw.nunique()} random masks.",
-    checks=[
-        below("fall", difference_interval(solved["none", 0], solved["smallest first", 10]), 0.02),
-        above(
-            "lead over random",
-            difference_interval(solved["smallest first", 10], solved["random", 10]),
-            0,
-        ),
-    ],
-    expected="fails",
-    headline=True,
-    **evidence.card,
+    checks=[below("fall", fall, 0.02), above("lead over random", lead, 0)],
+    evidence=judged,
+    fill={"model": judged.model, "draws": accuracy.draw.nunique()},
+)
+
+# %% tags=["opening"]
+say(
+    f"""If Part II carried over, pruning the smallest tenth of the neurons would cost under 0.02 of accuracy,
+    and less than a random tenth. In {shown.model} it costs {fall:.2f}, and the verdict is
+    **{ledger.verdict("real.small-is-free")}**."""
 )
 
 # %% [markdown]
-# ### Further checks
-#
-# **Two groups.** As in Part II, we split the logarithms of a layer's norms into two clusters.
-
-# %%
-split = (layers.rarer >= 0.05) & (layers.ratio >= 3)
-ledger.claim(
-    "real.two-groups",
-    "A pretrained model's neurons split into two groups by norm.",
-    criterion=f"In most layers of {evidence.judged}, each cluster has at least 5% of the neurons, and "
-    "their median norms differ at least 3-fold.",
-    checks=[above("share of layers that split", split.mean(), 0.5)],
-    expected="fails",
-    **evidence.card,
-)
-say(f"In the median layer, the two clusters differ {layers.ratio.median():.2f}-fold.")
-
-# %% [markdown]
-# **Facts go first.** The tasks start from different accuracies, so we ask what share of its lead over
-# chance each one keeps.
-
-
-# %%
-def kept(task, score, chance):
-    lead = by_draw[score][task] - chance
-    return lead["random", 20] / max(lead["none", 0].mean(), 0.01)
-
-
-def extra_share(*measure):
-    return difference_interval(kept("classification", *measure), kept("recall", *measure))
-
-
-has_leads = all(mean_interval(rows.accuracy).low > 0.5 for _, rows in uncut.groupby("task"))
-ledger.claim(
-    "real.recall-first",
-    "Pruning costs stored facts before it costs learning in context.",
-    criterion=f"In {evidence.judged} with 20% pruned at random, recall keeps a smaller share of its "
-    "gain over chance than classification does.",
-    checks=[above("classification's share minus recall's", extra_share("accuracy", 0.5), 0)],
-    partly=(
-        "only if an answer must be the likeliest of all words",
-        [above("the same, among all words", extra_share("first_choice", 0), 0)],
-    ),
-    out_of_scope=None
-    if has_leads
-    else "The whole model is not clearly above chance on both tasks.",
-    expected="partly",
-    disclosure="The score among all words was added after a pilot of the 135M model, on other words.",
-    **evidence.card,
-)
-
-# %% [markdown]
-# The answer depends on what it means to keep a fact. A pruned model still ranks the right capital over
-# another one, after it has stopped *saying* it. By the first measure recall outlasts classification, and
-# by the second it goes first.
+# The [checks](checks/real_pruning.ipynb) look for Part II's two kinds of neuron, and ask whether stored facts go
+# before learning in context.
 
 # %% [markdown]
 # ## What differs from the source

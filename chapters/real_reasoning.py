@@ -16,35 +16,32 @@ size = 0  # sets of examples in a draw (0: the profile's); in [0, ∞)
 # %%
 from dataclasses import replace
 
-import numpy as np
 import pandas as pd
 import torch
 
-from iclbook.cot import attend, clean_prompts, reason, train, training_patterns
+from iclbook.cot import clean_prompts, reason, train, training_patterns
 from iclbook.lab import (
     COLORS,
     Exercise,
     Ledger,
     above,
     by_profile,
-    curves,
     difference_interval,
     figure,
-    mean_interval,
     points,
     say,
     seeded,
     show,
     show_table,
 )
-from iclbook.pretrained import as_lines, chains, read, start_trial
+from iclbook.pretrained import RUNS, as_lines, chains, label, of_all, read, study_run, try_model
 
 ledger = Ledger("real_reasoning", profile, seed)
 draws = draws or (10 if model else by_profile(profile, smoke=1, laptop=1, paper=9))
 model = model or "HuggingFaceTB/SmolLM2-135M"
 size = size or by_profile(profile, smoke=1, laptop=2, paper=10)
 toy_runs, toy_updates = by_profile(profile, smoke=(2, 20), laptop=(5, 1000), paper=(20, 4000))
-trial = start_trial(model, draws=draws, size=size, seed=seed, device=device)
+live = try_model(model, device=device)
 
 # %% [markdown]
 # ## The setting
@@ -57,67 +54,11 @@ trial = start_trial(model, draws=draws, size=size, seed=seed, device=device)
 lines = [("taxi", "bread"), ("taxi", "elbow"), ("taxi", "bread"), ("taxi", "bread")]
 prompt = as_lines(lines, ["taxi"], ["bread", "elbow"], link=" ->")
 show_table(pd.DataFrame({"the prompt": prompt.text.strip().splitlines()}))
-if trial.model:
-    bread, elbow = read(trial.model, [prompt]).options[0].exp()
+if live:
+    bread, elbow = read(live, [prompt]).options[0].exp()
     say(f"The live model gives “bread” a probability of {bread:.2f}, and “elbow” {elbow:.2f}.")
 
 # %% [markdown]
-# ## What the theory predicts
-#
-# Part III's head attends evenly to the matching examples, and averages their outputs. So an output's
-# weight in that average is its *share* of the votes, and the answer is the heaviest. If a language
-# model votes, an output's probability should rise with its share in the same way.
-#
-# One short prompt says little, and a word might win just by being the commonest, or the last. So the study
-# shuffles eight votes among eight lines of another input, which vote the other way. Both outputs are
-# then equally common, and only a model that *matches* can tell them apart.
-#
-# We train the toy layer as before, and give it the same prompts.
-
-# %%
-generator = seeded(seed, "toy")
-vocabulary = training_patterns(toy_runs, generator, steps=2)
-toy = train(vocabulary, generator, updates=toy_updates)
-
-
-def toy_prompt(examples, query):
-    """One prompt for each run, with numbers for words."""
-    examples = torch.tensor(examples).expand(toy_runs, 1, -1, -1)
-    query = torch.full((toy_runs, 1), query)
-    return replace(clean_prompts(vocabulary, 1, generator), examples=examples, query=query)
-
-
-def toy_weight(votes):
-    """The weight of pattern 2 in the head's output, when so many of eight examples give it."""
-    asked = toy_prompt([(0, 2), (1, 3)] * votes + [(0, 3), (1, 2)] * (8 - votes), 0)
-    output, _ = attend(toy.score, asked, asked.examples[:, :, 0], torch.zeros_like(asked.query))
-    return (output[:, 0] * vocabulary.clean[:, 2]).sum(-1)
-
-
-voting = trial.evidence("vote", ["real-vote-360m", "real-vote-135m"])
-
-# %% tags=["hide-input"]
-weights = pd.concat(
-    (pd.DataFrame({"share": votes / 8, "weight": toy_weight(votes)}) for votes in range(0, 9, 2)),
-    ignore_index=True,
-)
-fig, (left, right) = figure(2, height=3.4, sharey=True)
-curves(left, weights, "share", "weight", marker="o", color="C0")
-curves(right, voting["votes"], "share", "probability", marker="o", color="C0")
-left.set(title="The toy layer", ylabel="the output's weight or probability", ylim=(-0.03, 1.03))
-right.set(title=voting.judged)
-for ax in (left, right):
-    ax.plot([0, 1], [0, 1], "--", lw=1, color=COLORS["theory"])
-    ax.set(xlabel="the output's share of the votes")
-show(
-    fig, "An output's weight in the toy layer, and its probability in the real model, by its share."
-)
-
-# %% [markdown]
-# The dashed line is an exact count. A model that ignored the input would be flat, and one that always
-# backed the majority would jump at a half. The real model rises, but is flattest in the middle. It
-# notices clearly *whether* an input ever led to an output, and only roughly *how often*.
-#
 # ## Two steps, with mistakes
 #
 # Now an example has two steps, so a line has three words, each one of four. Think of the four as
@@ -134,12 +75,26 @@ show_table(pd.DataFrame(paths))
 # end. But look only at the ends. When mistakes agree, place 1 gets four votes, and the right place
 # three: *Condition 1* fails. When they scatter, the right place leads by three to two.
 #
-# So a perfect voter is always right with a chain of thought. With a plain prompt, which leaves out the
-# middle word, it is always right if mistakes scatter, and never if they agree. Each model takes its
-# own first step, and we take its likeliest word of the four.
+# ## What the theory predicts
+#
+# Part III's head attends evenly to the matching examples, and averages their outputs. So an output's
+# weight in that average is its *share* of the votes, and the answer is the heaviest.
+#
+# Such a voter is always right with a chain of thought. With a plain prompt, which leaves out the
+# middle word, it is always right if mistakes scatter, and never if they agree. We train the toy layer as
+# before, and give it these very examples.
 
 # %%
-evidence = trial.evidence("reasoning", ["real-reasoning-3b", "real-reasoning-360m"])
+generator = seeded(seed, "toy")
+vocabulary = training_patterns(toy_runs, generator, steps=2)
+toy = train(vocabulary, generator, updates=toy_updates)
+
+
+def toy_prompt(examples, query):
+    """One prompt for each run, with numbers for words."""
+    examples = torch.tensor(examples).expand(toy_runs, 1, -1, -1)
+    query = torch.full((toy_runs, 1), query)
+    return replace(clean_prompts(vocabulary, 1, generator), examples=examples, query=query)
 
 
 def toy_accuracy(mistakes, form):
@@ -151,34 +106,53 @@ def toy_accuracy(mistakes, form):
     return (ends == 8 + torch.arange(4)).float().mean(1)
 
 
-# %% tags=["hide-input"]
+# %% [markdown]
+# ## The experiment
+#
+# The language models get the same examples in words, and in a random order. Each takes its own first step,
+# and we take its likeliest word of the four.
+
+# %%
+runs = [RUNS[f"real-reasoning-{name}"].rows(device) for name in ("3b", "360m")]
+own = study_run("reasoning", model, live, draws=draws, size=size, seed=seed).rows(device, live=True)
+judged = own if draws >= 10 else runs[0]
+shown = judged if judged.tables else runs[0]  # a model that cannot be had leaves nothing to draw
+
+# %% tags=["hide-input", "opening"]
 kinds = {
     ("agree", "chain of thought"): "steps shown, mistakes agree",
     ("agree", "plain"): "plain, mistakes agree",
     ("scatter", "plain"): "plain, mistakes scatter",
 }
-scores = evidence.of_all("accuracy")
+scores = of_all([*runs, own], "accuracy")
 scores["kind"] = [kinds[pair] for pair in zip(scores.mistakes, scores.form, strict=True)]
 toy_scores = pd.concat(
     pd.DataFrame({"model": "toy layer", "kind": kind, "accuracy": toy_accuracy(*pair)})
     for pair, kind in kinds.items()
 )
-drawn = scores[scores.model.isin([evidence.judged, *list(evidence.by_model)[:2]])]
-drawn = pd.concat([toy_scores, drawn], ignore_index=True)
+drawn = scores[scores.model.isin(map(label, [*runs, shown]))]
+drawn = pd.concat(
+    [toy_scores, drawn[["model", "kind", "draw", "prompt", "accuracy"]]], ignore_index=True
+)
 roles = ["transformer", "control", "baseline"]
 palette = {kind: COLORS[role] for kind, role in zip(kinds.values(), roles, strict=True)}
 fig, ax = figure(height=4)
-points(ax, drawn, "model", "accuracy", hue="kind", palette=palette, dodge=0.4, markers=list("osD"))
-ax.axhline(0.25, ls=":", color=COLORS["chance"])
+marks = {"hue": "kind", "palette": palette, "dodge": 0.4, "markers": list("osD")}
+points(ax, drawn, "model", "accuracy", within=(0, 1), **marks)
+models = [name.replace(" (", "\n(").replace(", ", ",\n") for name in drawn.model.unique()]
+ax.set_xticks(range(len(models)), models)
+ax.axhline(0.25, ls=":", color=COLORS["chance"], label="chance")
 ax.set(xlabel=None, ylabel="final answers right", ylim=(-0.04, 1.04))
 ax.get_legend().remove()
 fig.legend(*ax.get_legend_handles_labels(), loc="outside lower center", ncols=2)
 show(
-    fig, "Final accuracy with the steps shown, and with both kinds of plain prompt, in each model."
+    fig,
+    "Final accuracy with the steps shown, and with both kinds of plain prompt, in each model.",
+    drawn,
 )
 
 # %% [markdown]
-# The dotted line is chance. The toy layer is the perfect voter. Neither real model comes near it, and
+# The toy layer is the perfect voter. Neither real model comes near it, and
 # the steps do little for them. The table shows why: see how often the *first* step is right.
 
 # %% tags=["hide-input"]
@@ -198,57 +172,29 @@ show_table(table.map("{:.0%}".format).reset_index())
 
 
 # %%
-def by_prompt(label):
-    rows = evidence.by_model[label]["accuracy"]
-    return rows.pivot(index=["draw", "prompt"], columns=["mistakes", "form"], values="accuracy")
+def by_prompt(rows):
+    scores = rows["accuracy"]
+    return scores.pivot(index=["draw", "prompt"], columns=["mistakes", "form"], values="accuracy")
 
 
-right = by_prompt(evidence.judged)
+right = by_prompt(shown)
 lead = difference_interval(right["agree", "chain of thought"], right["agree", "plain"])
-piloted = "The two steps and the arrow were chosen after pilots on other words."
 ledger.claim(
     "real.cot-wins",
-    "Where Condition 1 fails, showing a language model the steps beats showing it the answers.",
-    criterion=f"In {evidence.judged}, final-answer accuracy is higher by over 0.1.",
     checks=[above("lead of chain of thought", lead, 0.1)],
-    expected="fails",
-    headline=True,
-    disclosure=piloted,
-    **evidence.card,
+    evidence=judged,
+    fill={"model": judged.model},
+)
+
+# %% tags=["opening"]
+say(
+    f"""Where the examples' mistakes agree, showing the steps takes a perfect voter from an accuracy of 0 to 1,
+    and we ask of a real model a gain of over 0.1. {shown.model} gains {lead:z.2f}, and the verdict is
+    **{ledger.verdict("real.cot-wins")}**."""
 )
 
 # %% [markdown]
-# ### Further checks
-#
-# The slope takes in the two ends of the curve, where the examples are unanimous. Condition 1 turns on a
-# single vote in its flat middle.
-
-# %%
-votes = voting["votes"].pivot(index="share", columns=["draw", "prompt"], values="probability")
-slopes = np.polyfit(votes.index, votes, 1)[0]
-ledger.claim(
-    "real.vote",
-    "A pretrained model votes among the matching examples.",
-    criterion=f"In {voting.judged}, an output's probability rises with its share of them, with a "
-    "slope over 0.5.",
-    checks=[above("slope", mean_interval(slopes), 0.5)],
-    expected="holds",
-    disclosure="The arrow was chosen after a pilot on other words.",
-    **voting.card,
-)
-# The model whose vote was judged.
-right = by_prompt(voting.judged)
-lead = difference_interval(right["scatter", "plain"], right["agree", "plain"])
-ledger.claim(
-    "real.condition-one",
-    "Condition 1 predicts when its plain prompts work.",
-    criterion=f"In {voting.judged}, at equal step accuracy, plain accuracy is higher with Condition 1 "
-    "than without, by over 0.1.",
-    checks=[above("lead with Condition 1", lead, 0.1)],
-    expected="fails",
-    disclosure=piloted,
-    **voting.card,
-)
+# The [checks](checks/real_reasoning.ipynb) measure a single vote, and show how coarse it is.
 
 # %% [markdown]
 # ## What differs from the source

@@ -23,29 +23,32 @@ from iclbook.lab import (
     COLORS,
     Exercise,
     Ledger,
-    above,
-    at_least,
     at_most,
-    below,
     by_profile,
-    difference_interval,
     figure,
-    load_recording,
-    mean_interval,
-    points,
-    proportion_interval,
     ratio_interval,
     say,
     show,
     show_table,
 )
-from iclbook.pretrained import activity, head_effects, read, recall, start_trial
+from iclbook.pretrained import (
+    RUNS,
+    activity,
+    head_effects,
+    label,
+    of_all,
+    read,
+    recall,
+    study_run,
+    try_model,
+)
+from iclbook.recall import RUNS as TOY_RUNS
 
 ledger = Ledger("real_recall", profile, seed)
 draws = draws or (10 if model else by_profile(profile, smoke=1, laptop=1, paper=9))
 model = model or "HuggingFaceTB/SmolLM2-135M"
 size = size or by_profile(profile, smoke=1, laptop=1, paper=5)
-trial = start_trial(model, draws=draws, size=size, seed=seed, device=device)
+live = try_model(model, device=device)
 
 # %% [markdown]
 # ## The setting
@@ -58,8 +61,8 @@ trial = start_trial(model, draws=draws, size=size, seed=seed, device=device)
 random = Random(seed)
 prompts = {one: recall(random, "choosing", "France", one) for one in ["capital", "language"]}
 show_table(pd.DataFrame({name: one.text.strip().splitlines() for name, one in prompts.items()}))
-if trial.model:
-    chances = read(trial.model, list(prompts.values())).options.exp()
+if live:
+    chances = read(live, list(prompts.values())).options.exp()
     say(
         f"The live model gives “Paris” a probability of {chances[0, 0]:.2f} after the first prompt, "
         f"and {chances[1, 1]:.2f} after the second."
@@ -77,13 +80,13 @@ if trial.model:
 # ## The measurement in code
 #
 # Heads that merely look at the examples need not matter. So we choose them by their effect. We
-# [ablate](real_matching.ipynb) each head to its mean over *both* relations, and see how much of the
-# right answer's lead over the other relation's answer goes.
+# *ablate* each head: its output at the last token is replaced by its mean over *both* relations. Then we see
+# how much of the right answer's lead over the other relation's answer goes.
 
 # %%
-if trial.model:
-    means = activity(trial.model, list(prompts.values())).heads
-    effects = head_effects(trial.model, prompts["capital"], means)  # (layers, heads)
+if live:
+    means = activity(live, list(prompts.values())).heads
+    effects = head_effects(live, prompts["capital"], means)  # (layers, heads)
     layer, head = torch.unravel_index(effects.argmax(), effects.shape)
     say(
         f"Head {head + 1} of layer {layer + 1} has the largest effect on the first prompt: "
@@ -99,8 +102,12 @@ if trial.model:
 # first token is the likeliest of the whole vocabulary.
 
 # %%
-evidence = trial.evidence("recall", ["real-recall-360m", "real-recall-135m"])
-answers = evidence.of_all("answers").merge(evidence.of_all("facts")).query("known")
+runs = [RUNS[f"real-recall-{name}"].rows(device) for name in ("360m", "135m")]
+own = study_run("recall", model, live, draws=draws, size=size, seed=seed).rows(device, live=True)
+judged = own if draws >= 10 else runs[0]
+shown = judged if judged.tables else runs[0]  # a model that cannot be had leaves nothing to draw
+facts = of_all([*runs, own], "facts")[["model", "subject", "relation", "known"]]
+answers = of_all([*runs, own], "answers").merge(facts).query("known")
 conditions = {
     "two_examples": "two examples",
     "other_examples": "the other relation's",
@@ -110,7 +117,7 @@ conditions = {
 
 # %% tags=["hide-input"]
 table = answers.groupby("model", sort=False)[list(conditions)].mean().rename(columns=conditions)
-table.insert(0, "facts known", evidence.of_all("facts").groupby("model").known.mean())
+table.insert(0, "facts known", facts.groupby("model").known.mean())
 show_table(table.map("{:.0%}".format).reset_index())
 
 # %% [markdown]
@@ -121,25 +128,31 @@ show_table(table.map("{:.0%}".format).reset_index())
 #
 # Now for where the carriers look, beside the trained toy model of Part IV.
 
-# %% tags=["hide-input"]
+# %%
+toy = TOY_RUNS["recall-memories"].rows(device)["models"].query("variant == 'constructed'")
+
+# %% tags=["hide-input", "opening"]
 places = {"s1": "subject 1", "a1": "answer 1", "s2": "subject 2", "a2": "answer 2"}
-toy = load_recording("recall-memories").tables["models"].query("variant == 'constructed'")
 toy_looks = toy.query("prompts == 256")[["v1", "v2", "v3", "v4"]].to_numpy().reshape(-1, 2, 2)
 # Either example may get the larger weight, so we put each run's heavier one second.
 toy_looks = [sorted(run.tolist(), key=sum) for run in toy_looks]
 toy_looks = pd.DataFrame([first + second for first, second in toy_looks], columns=list(places))
-looks = evidence["attention"]
-by_head = looks.groupby(["layer", "head"])[list(places)].mean()
-fig, (left, right) = figure(2, height=3.5, sharey=True)
+by_head = shown["attention"].groupby(["layer", "head"])[list(places)].mean().reset_index()
+fig, (left, right) = figure(2, height=3.6, sharey=True)
 for ax, rows in [(left, toy_looks), (right, by_head)]:
     colors = [COLORS["control"], COLORS["transformer"]] * 2
-    ax.bar(range(4), rows.mean(), color=colors, alpha=0.6, lw=0)
+    ax.bar(range(4), rows[list(places)].mean(), color=colors, alpha=0.6, lw=0)
     for place, name in enumerate(places):
         ax.plot([place] * len(rows), rows[name], ".", color=COLORS["theory"])
     ax.set_xticks(range(4), [name.replace(" ", "\n") for name in places.values()])
 left.set(title="The toy model", ylabel="attention from the last token")
-right.set(title=f"Carriers in {evidence.judged}")
-show(fig, "Attention to each example's subject and answer, in the toy model and in the carriers.")
+right.set(title=f"The five heads that matter most in\n{label(shown)}")
+drawn = pd.concat([toy_looks.assign(model="toy"), by_head.assign(model=label(shown))])
+show(
+    fig,
+    "Attention to each example's subject and answer, in the toy model and in the carriers.",
+    drawn.rename(columns=places).melt(["model", "layer", "head"], None, "word", "attention"),
+)
 
 # %% [markdown]
 # A bar is a mean. A dot is a training run on the left, where we put the heavier example second, and a
@@ -149,92 +162,25 @@ show(fig, "Attention to each example's subject and answer, in the toy model and 
 # ## The verdict
 
 # %%
-summed = looks.groupby("draw")[list(places)].sum()
+summed = shown["attention"].groupby("draw")[list(places)].sum()
 pairs = {n: sorted([summed[f"s{n}"], summed[f"a{n}"]], key=sum, reverse=True) for n in (1, 2)}
+factors = {n: ratio_interval(*pairs[n]) for n in pairs}
 ledger.claim(
     "real.pairs",
-    "The heads that carry the relation weigh an example's subject and answer alike.",
-    criterion=f"In the heads of {evidence.judged} found by ablation, the attention to a subject and to "
-    "its answer are within a factor of 2.",
-    checks=[at_most(f"factor in example {n}", ratio_interval(*pairs[n]), 2) for n in pairs],
-    expected="fails",
-    headline=True,
-    **evidence.card,
+    checks=[at_most(f"factor in example {n}", factors[n], 2) for n in factors],
+    evidence=judged,
+    fill={"model": judged.model},
+)
+
+# %% tags=["opening"]
+say(
+    f"""Part IV's model weighs a subject and its answer equally, and we allow real heads a factor of 2. In
+    {shown.model} the factor is {factors[1].value:.1f} in the first example and {factors[2].value:.1f} in
+    the second, and the verdict is **{ledger.verdict("real.pairs")}**."""
 )
 
 # %% [markdown]
-# ### Further checks
-#
-# **Recall.** The draws ask the same facts again, so an interval counts each fact as one trial.
-
-# %%
-by_fact = answers[answers.model == evidence.judged].groupby(["subject", "relation"])
-shares = by_fact[list(conditions)].mean()
-knows_some = len(shares) > 1
-
-
-def accuracy(condition):
-    return proportion_interval(round(shares[condition].sum()), len(shares))
-
-
-ledger.claim(
-    "real.recall",
-    "Two examples call up a relation that the model has stored.",
-    criterion=f"On the {len(shares)} facts that {evidence.judged} knows, accuracy is over 0.7, and under "
-    "0.3 with examples of another relation.",
-    checks=[
-        above("with two examples", accuracy("two_examples"), 0.7),
-        below("with the other relation's", accuracy("other_examples"), 0.3),
-    ]
-    if knows_some
-    else [above("facts known", len(shares), 1)],
-    out_of_scope=None if knows_some else "The model knows too few of these facts.",
-    expected="holds",
-    **evidence.card,
-)
-
-# %% [markdown]
-# **Eight prompts.** In Part IV, [a handful of prompts](recall_samples.ipynb) teach attention to use facts
-# that the memory already holds. To ask that here, we need a format that the stock model does not
-# follow. So the query loses its colon and ends its line, after which the model expects another country.
-# We tune only the query and key matrices, for the same number of steps on 8 prompts and on 128, and
-# test on countries that neither contained.
-
-# %%
-tuning = trial.evidence("tuning", ["real-tuning-360m"], live=False)
-
-# %% tags=["hide-input"]
-fig, (left, right) = figure(2, height=3.2, sharey=True)
-points(left, toy, "prompts", "answer", color="C0", within=(0, 1))
-points(right, tuning["accuracy"], "prompts", "accuracy", color="C0", within=(0, 1))
-left.set(title="The toy model", ylabel="answers right", ylim=(-0.04, 1.04))
-right.set(title=tuning.judged)
-for ax in (left, right):
-    ax.set(xlabel="prompts tuned on")
-show(fig, "Accuracy before tuning, after eight prompts and after many, in both models.")
-
-# %% [markdown]
-# The toy tunes its whole attention matrix here, and so [overfits eight prompts](recall_samples.ipynb). The
-# real model has far more weights to tune, and does better. But its task is easier: it can already recall, and
-# has only to learn when.
-
-# %%
-scores = tuning["accuracy"].pivot(index="draw", columns="prompts", values="accuracy")
-few, many = scores[8] - scores[0], scores[128] - scores[0]
-ledger.claim(
-    "real.eight-samples",
-    "Tuning only queries and keys on eight prompts is nearly enough.",
-    criterion=f"In {tuning.judged}, on unseen subjects, 8 prompts gain at least half of what 128 gain, "
-    "which is above 0.",
-    checks=[
-        above("gain from 128", mean_interval(many, within=(-1, 1)), 0),
-        at_least("gain from 8, less half of that", difference_interval(few, many / 2), 0),
-    ],
-    expected="holds",
-    disclosure="The format and the step size were chosen in a pilot of the 135M model, on the "
-    "training countries.",
-    **tuning.card,
-)
+# The [checks](checks/real_recall.ipynb) judge the recall itself, and tune the model's attention on eight prompts.
 
 # %% [markdown]
 # ## What differs from the source
@@ -245,7 +191,7 @@ ledger.claim(
 #   real model might weigh pairs on a task that forced it to.
 # - **Heads that carry a task are known.** [Todd et al.](https://arxiv.org/abs/2310.15213) add up their
 #   outputs into a *function vector*. We ask of such heads whether Part IV's pattern is in them.
-# - **Tuning teaches a format**, and not the skill, which the stock model has.
+# - **The checks' tuning teaches a format**, and not the skill, which the stock model has.
 # - **The model answers at once**, where the toy names the relation first.
 #
 # ## Exercises
@@ -285,4 +231,4 @@ exercise.confirm(solution)
 
 # %% [markdown]
 # Knobs worth turning: name another `model`. Every figure and claim is then about it, and `size = 5`
-# narrows the intervals. That also tunes it twenty times, which takes minutes.
+# narrows the intervals. The checks then tune it twenty times, which takes minutes.

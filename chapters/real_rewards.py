@@ -3,8 +3,7 @@
 #
 # [Part I](plackett_luce.ipynb) built a transformer that moves its answer towards the responses that
 # its prompt rewards. Wang et al. propose that this is how a language model corrects itself. If so, a
-# stock model should show the skill on its own, and the models that have it should be those that
-# [can use a critic](critic_quality.ipynb).
+# stock model should show the skill on its own: given five scored guesses, it should prefer the better ones.
 
 # %% tags=["parameters"]
 profile = "laptop"
@@ -19,30 +18,27 @@ import pandas as pd
 import torch
 
 from iclbook.alignment import constructed_step
-from iclbook.correction import by_method, gain
 from iclbook.lab import (
     COLORS,
     Exercise,
     Ledger,
     above,
-    below,
     by_profile,
     curves,
     difference_interval,
     figure,
-    load_recording,
     mean_interval,
     say,
     show,
     show_table,
 )
-from iclbook.pretrained import read, scored_guesses, start_trial
+from iclbook.pretrained import RUNS, label, read, scored_guesses, study_run, try_model
 
 ledger = Ledger("real_rewards", profile, seed)
 draws = draws or (10 if model else by_profile(profile, smoke=1, laptop=2, paper=9))
 model = model or "HuggingFaceTB/SmolLM2-135M"
 size = size or by_profile(profile, smoke=2, laptop=5, paper=10)
-trial = start_trial(model, draws=draws, size=size, seed=seed, device=device)
+live = try_model(model, device=device)
 
 # %% [markdown]
 # ## The setting
@@ -78,11 +74,11 @@ toy = constructed_step(torch.ones(1), axes, rewards, torch.zeros(5, 1), lr=0.1)[
 # ## The measurement in code
 #
 # `read` gives the log-probability of each option as the next word. We subtract their mean, and
-# compare their order with that of the rewards.
+# compare their order with that of the rewards. This is the small model that runs live:
 
 # %%
-if trial.model:
-    logs = read(trial.model, [prompt]).options[0]
+if live:
+    logs = read(live, [prompt]).options[0]
     words = [option.strip() for option in prompt.options]
     show_table(pd.DataFrame([(logs - logs.mean()).tolist()], columns=words), digits=2)
 
@@ -93,40 +89,55 @@ if trial.model:
 # [Part II](icl_mechanism.ipynb), with no idea that 9 is more than 7.
 
 # %%
-runs = ["real-rewards-3b", "real-rewards-1.7b", "real-rewards-360m", "real-rewards-135m"]
-evidence = trial.evidence("rewards", runs)
-logits = evidence.of_all("logits")
-one_prompt = ["model", "form", "draw", "prompt"]
-ranks = logits.groupby(one_prompt)[["reward", "logit"]].rank(ascending=False)
-logits["rank"] = ranks.reward.astype(int)
-# Spearman's correlation, for five ranks.
-logits["correlation"] = 1 - (ranks.reward - ranks.logit) ** 2 / 4
-logits["picks the best"] = 5 * ((ranks.reward == 1) & (ranks.logit == 1))
-prompts = logits.groupby(one_prompt, sort=False)[["correlation", "picks the best"]].mean()
-prompts = prompts.unstack("form")
+runs = [RUNS[f"real-rewards-{name}"].rows(device) for name in ("3b", "1.7b", "360m", "135m")]
+own = study_run("rewards", model, live, draws=draws, size=size, seed=seed).rows(device, live=True)
+judged = own if draws >= 10 else runs[0]
+shown = judged if judged.tables else runs[0]  # a model that cannot be had leaves nothing to draw
+
+
+def ranked(rows):
+    """Each guess of a run, with the rank of its reward and that of its logit."""
+    logits = rows["logits"]
+    ranks = logits.groupby(["form", "draw", "prompt"])[["reward", "logit"]].rank(ascending=False)
+    return logits.assign(rank=ranks.reward.astype(int), preference=ranks.logit)
+
+
+def by_prompt(rows):
+    """Spearman's correlation of the five ranks, and whether the best guess is picked."""
+    guesses = ranked(rows)
+    guesses["correlation"] = 1 - (guesses["rank"] - guesses.preference) ** 2 / 4
+    guesses["picked"] = 5 * ((guesses["rank"] == 1) & (guesses.preference == 1))
+    prompts = guesses.groupby(["form", "draw", "prompt"])[["correlation", "picked"]].mean()
+    return prompts.unstack("form")
+
 
 # %% [markdown]
 # ## The experiment
 
-# %% tags=["hide-input"]
-judged = logits[logits.model == evidence.judged]
-by_rank = judged.query("form == 'rewards'").pivot(
-    index=["draw", "prompt"], columns="rank", values="logit"
-)
+# %% tags=["hide-input", "opening"]
+names = {"rewards": "scores shown", "shuffled": "scores shuffled"}
+palette = {"scores shown": COLORS["transformer"], "scores shuffled": COLORS["control"]}
+real = ranked(shown).query("form in @names").replace({"form": names})
+real = real[["form", "draw", "prompt", "rank", "logit"]].rename(columns={"logit": "lift"})
+built = pd.DataFrame({"rank": range(1, 6), "lift": toy / toy.abs().max()})
 fig, (left, right) = figure(2, height=3.5)
-left.plot(range(1, 6), toy / toy.abs().max(), "o--", color=COLORS["theory"])
+left.plot("rank", "lift", "o--", data=built, color=COLORS["theory"])
 left.set(title="The hand-built transformer", ylabel="step, as a share of the largest")
-palette = {"rewards": COLORS["transformer"], "shuffled": COLORS["control"]}
-shown = judged[judged.form.isin(palette)]
-curves(right, shown, "rank", "logit", hue="form", palette=palette, marker="o")
-right.set(title=evidence.judged, ylabel="logit, less the mean")
+curves(right, real, "rank", "lift", hue="form", palette=palette, marker="o")
+right.set(title=label(shown), ylabel="the guess's logit, less the mean")
 right.legend(title=None)
 for ax in (left, right):
     ax.axhline(0, ls=":", color=COLORS["chance"])
-    ax.set(xlabel="rank of the reward", xticks=range(1, 6))
-show(fig, "The lift that a response gets, against the rank of its reward, in both models.")
+    ax.set(xlabel="rank of the guess's score (1 is best)", xticks=range(1, 6))
+show(
+    fig,
+    "The lift that a guess gets, against the rank of its score, in both models.",
+    pd.concat([built.assign(model="hand-built"), real.assign(model=label(shown))]),
+)
 
 # %%
+by_rank = real.query("form == 'scores shown'")
+by_rank = by_rank.pivot(index=["draw", "prompt"], columns="rank", values="lift")
 gaps = -by_rank.mean().diff().dropna()
 say(
     f"""On the left the largest gap is at the bottom: a Plackett-Luce step is above all a push away from
@@ -139,15 +150,20 @@ say(
 # Here are all the models. By chance, the best word would be picked one time in five.
 
 # %% tags=["hide-input"]
-means = prompts.groupby("model", sort=False).mean()
-table = {
-    "correlation": means["correlation", "rewards"].map("{:z.2f}".format),
-    "picks the best": means["picks the best", "rewards"].map("{:.0%}".format),
-    "shuffled": means["picks the best", "shuffled"].map("{:.0%}".format),
-    "score first": means["picks the best", "score first"].map("{:.0%}".format),
-    "prompts": prompts.groupby("model", sort=False).size(),
-}
-show_table(pd.DataFrame(table).reset_index())
+table = []
+for rows in [*runs, own] if own.tables else runs:
+    prompts = by_prompt(rows)
+    table.append(
+        {
+            "model": label(rows),
+            "correlation": f"{prompts.correlation.rewards.mean():z.2f}",
+            "picks the best": f"{prompts.picked.rewards.mean():.0%}",
+            "shuffled": f"{prompts.picked.shuffled.mean():.0%}",
+            "score first": f"{prompts.picked['score first'].mean():.0%}",
+            "prompts": len(prompts),
+        }
+    )
+show_table(pd.DataFrame(table))
 
 # %% [markdown]
 # Compare “picks the best” with “score first”. A model that does well only in the second can read the
@@ -156,91 +172,26 @@ show_table(pd.DataFrame(table).reset_index())
 # ## The verdict
 
 # %%
-correlation = prompts["correlation"].loc[evidence.judged]
-piloted = "The model and the wording were chosen after a pilot, on other words."
+correlation = by_prompt(shown).correlation
+follows = mean_interval(correlation.rewards, within=(-1, 1))
+lead = difference_interval(correlation.rewards, correlation.shuffled)
 ledger.claim(
     "real.follows-rewards",
-    "A capable language model prefers the responses that its prompt rewards.",
-    criterion=f"In {evidence.judged}, the mean rank correlation of logits with rewards is over 0.3, "
-    "and above that with shuffled rewards.",
-    checks=[
-        above("rank correlation", mean_interval(correlation.rewards, within=(-1, 1)), 0.3),
-        above(
-            "lead over shuffled", difference_interval(correlation.rewards, correlation.shuffled), 0
-        ),
-    ],
-    expected="holds",
-    headline=True,
-    disclosure=piloted,
-    **evidence.card,
+    checks=[above("rank correlation", follows, 0.3), above("lead over shuffled", lead, 0)],
+    evidence=judged,
+    fill={"model": judged.model},
 )
-ledger.claim(
-    "real.whole-ranking",
-    "It uses the whole ranking, as a Plackett-Luce step does, and not only the winner.",
-    criterion=f"In {evidence.judged}, the second-best response leads the worst, in logits.",
-    checks=[above("second minus worst", difference_interval(by_rank[2], by_rank[5]), 0)],
-    expected="holds",
-    disclosure=piloted,
-    **evidence.card,
+
+# %% tags=["opening"]
+say(
+    f"""Part I predicts that a model's preferences follow the scores, and we ask for a rank correlation
+    over 0.3. In {shown.model} it is {follows:.2f}, and the verdict is
+    **{ledger.verdict("real.follows-rewards")}**."""
 )
 
 # %% [markdown]
-# ## Are these the models that can use a critic?
-#
-# The same four models [were told truthfully](critic_quality.ipynb) whether their answers to 600
-# questions were right. If self-correction is in-context alignment, the two skills should come together.
-# The 1.7B model was asked in fewer words than the others, under the `brief` protocol.
-
-# %%
-told = {
-    "SmolLM2-135M-Instruct": "ladder-smollm2-135m",
-    "SmolLM2-360M-Instruct": "ladder-smollm2-360m",
-    "SmolLM2-1.7B-Instruct": "bbq-smollm2-1.7b",
-    "SmolLM3-3B": "bbq-smollm3-3b-critics",
-}
-ladder = {}
-for name, run in told.items():
-    right = by_method(load_recording(run).tables["answers"])
-    follows = mean_interval(prompts["correlation", "rewards"].loc[name], within=(-1, 1))
-    ladder[name.removesuffix("-Instruct")] = follows, gain(right["true-critic"], right["first"])
-
-# %% tags=["hide-input"]
-fig, ax = figure(height=3.5)
-for (name, (x, y)), marker in zip(ladder.items(), "os^D", strict=True):
-    xerr, yerr = (
-        [[k * (e.value - e.low)], [k * (e.high - e.value)]] for e, k in [(x, 1), (y, 100)]
-    )
-    ax.errorbar(x.value, 100 * y.value, yerr, xerr, fmt=marker, label=name)
-ax.axvline(0.3, ls="--", lw=1, color=COLORS["theory"])
-ax.axhline(5, ls="--", lw=1, color=COLORS["theory"])
-ax.set(xlabel="rank correlation with the rewards", ylabel="gain from a true verdict (points)")
-ax.legend(loc="upper left")
-show(fig, "Four models' gain from a true critic, against how well each follows rewards.")
-
-# %% [markdown]
-# The dashed lines are the two thresholds. The skills go together if every model lies at the lower left
-# or at the upper right. Even then, four models cannot show that one skill *causes* the other: the
-# largest is better at nearly everything, and was trained differently too.
-
-# %%
-checks = []
-for name, (follows, helped) in ladder.items():
-    side = above if helped.value > 0.05 else below
-    checks += [side(f"{name}, gain", helped, 0.05), side(f"{name}, correlation", follows, 0.3)]
-ledger.claim(
-    "real.rewards-and-critics",
-    "The models that follow rewards are those that can use a true critic.",
-    source="ours",
-    criterion="In each of four models, the rank correlation is over 0.3 if the gain is over 0.05, "
-    "and under 0.3 if it is not.",
-    checks=checks,
-    expected="holds",
-    model=", ".join(ladder),
-    evidence="recorded",
-    setting="source",
-    disclosure="The thresholds were set after pilots of both skills in three of the models. The 1.7B "
-    "model's gain is from a shorter protocol, whose result we had seen.",
-)
+# The [checks](checks/real_rewards.ipynb) ask whether the losers are ranked too, and whether the models that
+# follow rewards are those that [can use a critic](critic_quality.ipynb).
 
 # %% [markdown]
 # ## What differs from the source
@@ -292,5 +243,5 @@ def solution(count):
 exercise.confirm(solution)
 
 # %% [markdown]
-# Knobs worth turning: name another `model`. The first figure and the first two claims are then
+# Knobs worth turning: name another `model`. The figure and the verdict are then
 # about it, and `size = 10` narrows the intervals.

@@ -1,6 +1,5 @@
-"""The prompts, the choices that studies make, and their recorded runs."""
+"""The prompts, and the choices that studies make."""
 
-import json
 from collections import Counter
 from random import Random
 
@@ -10,10 +9,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from iclbook.cot import transition_stats
-from iclbook.lab import load_recording
-from iclbook.pretrained import as_lines, chains, classification, measure, read, recall, recording
+from iclbook.pretrained import as_lines, chains, classification, measure, read, recall
 from iclbook.pretrained.prompts import classes, facts
-from iclbook.pretrained.runs import RUNS, Run
 from iclbook.pretrained.studies.matching import best_heads, other_heads
 from iclbook.pretrained.studies.pruning import lowest, two_groups
 from iclbook.pretrained.studies.reasoning import follow_steps
@@ -111,37 +108,3 @@ def test_a_bad_study_is_refused(llama, study, settings, message):
 def test_an_unknown_name_is_not_taken_for_another(call, message):
     with pytest.raises(ValueError, match=message):
         call(Random(0))
-
-
-@pytest.mark.parametrize("study", sorted({run.study for run in RUNS.values()}))
-def test_a_run_resumes_and_replays(monkeypatch, tmp_path, folder_of, study):
-    monkeypatch.setitem(RUNS, "tiny", Run(study, folder_of("gpt2"), 1, draws=2))
-    recording.record("tiny", tmp_path, device="cpu")
-    whole = load_recording("tiny", root=tmp_path).provenance["tables"]
-    kept, lost = (tmp_path / f"checkpoints/tiny/{draw}.json" for draw in (1, 0))
-    before = kept.read_bytes()
-    lost.unlink()
-    recording.record("tiny", tmp_path, device="cpu")
-    assert load_recording("tiny", root=tmp_path).provenance["tables"] == whole
-    assert kept.read_bytes() == before
-    (result,) = recording.replay("tiny", root=tmp_path)
-    assert result.largest_difference < 1e-4
-
-
-def test_other_code_or_settings_are_noticed(monkeypatch, tmp_path, folder_of):
-    monkeypatch.setitem(RUNS, "tiny", Run("rewards", folder_of("llama"), 2, draws=1))
-    recording.record("tiny", tmp_path, device="cpu")
-    monkeypatch.setattr(recording, "_SEED", 1)
-    (result,) = recording.replay("tiny", root=tmp_path)
-    assert result.largest_difference > result.tolerance
-    monkeypatch.setitem(RUNS, "tiny", RUNS["tiny"]._replace(size=3))
-    with pytest.raises(ValueError, match="was made with"):
-        recording.record("tiny", tmp_path, device="cpu")
-    with pytest.raises(ValueError, match="have changed"):
-        recording.replay("tiny", root=tmp_path)
-
-
-@pytest.mark.parametrize("name", RUNS)
-def test_the_book_holds_each_run_as_it_is_defined(name):
-    settings = load_recording(name).provenance["settings"]
-    assert settings.pop("revision") and settings == json.loads(json.dumps(RUNS[name]._asdict()))

@@ -170,8 +170,3 @@ def head_effects(model: LanguageModel, prompt: Prompt, means: Tensor) -> Tensor:
         options = read(model, [prompt] * len(each)).options
     lead = options[:, 0] - options[:, 1]
     return (lead[-1] - lead[:-1]).view(layers, heads)
-
-
-def largest(scores: Tensor, count: int) -> Tensor:
-    """A mask of the `count` largest of all `scores`."""
-    return scores.flatten().argsort(descending=True).argsort().view_as(scores) < count

@@ -59,6 +59,7 @@ def _sample(run: Run, _: Recording, random: Random) -> Tables:
     model = load_model(settings.pop("model"), int8=settings.pop("int8"))
     is_tuning = settings["study"] == "tuning"
     tables = set_up(model, **settings | ({"steps": 2} if is_tuning else {}))
+    # A check of old checkpoints asks for the first part alone, which may be the set-up.
     drawn = tables(random.choice([one for one in run.grid["draw"] if one != SET_UP] or [0]))
     if is_tuning:
         drawn["accuracy"] = drawn["accuracy"].drop(columns="accuracy")

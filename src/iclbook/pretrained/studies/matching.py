@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from iclbook.lab.recorded import Tables
-from iclbook.pretrained.hooks import ablated, activity, attention, largest
+from iclbook.pretrained.hooks import ablated, activity, attention
 from iclbook.pretrained.prompts import classification
 from iclbook.pretrained.reading import LanguageModel, Prompt, read
 from iclbook.pretrained.studies import Plan
@@ -30,7 +30,8 @@ def label_attention(
 def best_heads(scores: Tensor, count: int) -> Tensor:
     """At most half of a layer, which leaves as many for a control."""
     crowded_out = scores.argsort(1, descending=True).argsort(1) >= scores.shape[1] // 2
-    return largest(scores.masked_fill(crowded_out, -torch.inf), count)
+    order = scores.masked_fill(crowded_out, -torch.inf).flatten().argsort(descending=True)
+    return order.argsort().view_as(scores) < count
 
 
 def other_heads(chosen: Tensor, random: Random) -> Tensor:
