@@ -232,9 +232,11 @@ marks["label"] = ["better answer", "worse answer", "start"]
 fig, ax = figure(height=3.9)
 shades = ax.tricontourf(*landscape.to_numpy().T, levels=12, cmap="Greys", alpha=0.55)
 fig.colorbar(shades, label="loss")
-ax.plot("x", "y", "o", data=by_descent, ms=10, color=COLORS[methods[0]], label=methods[0])
-ax.plot("x", "y", ".-", data=by_attention, color=COLORS["transformer"], label="attention layer")
-ax.scatter("x", "y", data=marks[:2], color="black", marker="*", s=110, label="_")
+ax.plot(
+    by_descent.x, by_descent.y, "o", ms=10, c=COLORS["gradient descent"], label="gradient descent"
+)
+ax.plot(by_attention.x, by_attention.y, ".-", color=COLORS["transformer"], label="attention layer")
+ax.scatter(marks.x[:2], marks.y[:2], color="black", marker="*", s=110)
 for x, y, label in marks.to_numpy():
     ax.annotate(label, (x, y), xytext=(0, -17), textcoords="offset points", ha="center")
 ax.set(xlabel="prediction, first coordinate", ylabel="prediction, second coordinate")

@@ -151,9 +151,9 @@ steer(
 )
 
 # %% [markdown]
-# Each row is a token, and its crosses are its list. It picks the best response so far that has no
-# cross, and that choice joins the list. Step through the blocks, and follow response 2: tokens 2
-# and 3 use it in block 1, tokens 4 and 5 in block 2, and token 6 in block 3. Token 1 has nothing
+# Each row is a token, and its crosses are its list so far. It picks the best visible response with
+# no cross, and that choice joins the list. Step through the blocks, and follow response 2: tokens
+# 2 and 3 use it in block 1, tokens 4 and 5 in block 2, and token 6 in block 3. Token 1 has nothing
 # left after one block, and rests on the sink.
 #
 # Each token thus makes its own step from the same starting point, on the evidence that it has seen.
@@ -194,9 +194,9 @@ show(
 
 # %% [markdown]
 # The numbers are token positions. Token 1 has nothing to compare, and stays at the start. Each
-# later token moves exactly to where autograd on its prefix puts it, while the old blocks skip some
-# contests and repeat others. The line joins separate single steps: it is not a run of gradient
-# descent.
+# later token moves exactly to where autograd on its prefix puts it, while the old, unrepaired
+# blocks skip some contests and repeat others. The line joins separate single steps: it is not a
+# run of gradient descent.
 #
 # ## The verdict
 #
@@ -241,7 +241,7 @@ show(
 # %% [markdown]
 # Each dot is one context, and the dashed line is the criterion. A network is either right to
 # rounding (zero is drawn at $10^{-17}$) or plainly wrong. From four responses on, the sink is
-# needed: without it, early tokens go on ranking responses that they have used already.
+# needed: without it, early tokens go on ranking responses that they have used.
 
 # %%
 largest = errors["position masks"].max()

@@ -149,7 +149,7 @@ left.set(yscale="log", ylabel="loss on unseen tasks")
 for group, color in groups.items():
     curves(right, model.history, "update", group, color=COLORS[color], label=group)
 right.set(ylabel="share of the attention")
-right.legend(title="token shares the query's\nstep and pattern:")
+right.legend(title="same step and\npattern as query:", loc="center right")
 for ax in (left, right):
     ax.set_xscale("symlog", linthresh=1, linscale=0.4)
     ax.set(xlabel="SGD updates", xlim=(0, updates))
@@ -190,7 +190,7 @@ say(
 
 # %% tags=["opening"]
 say(
-    f"""The theorem says that training drives the loss to zero. In our {runs} runs it goes from
+    f"""Li et al. prove that training drives the loss to zero. In our {runs} runs it goes from
     {start.loss.mean():.2f} to {loss.value:.2g}, and the layer then gets {error.value:.1%} of the
     steps of unseen tasks wrong (verdict: **{ledger.verdict("cot.converges")}**)."""
 )

@@ -254,8 +254,8 @@ say(
 
 # %% tags=["opening"]
 say(
-    f"""Li et al. find that chain of thought succeeds however the mistakes fall (verdict:
-    **{ledger.verdict("versus.cot-wins")}**). With {lengths[-1]} examples whose mistakes agree, our
+    f"""Li et al. find that chain of thought succeeds even where the mistakes agree (verdict:
+    **{ledger.verdict("versus.cot-wins")}**). With {lengths[-1]} such examples, our
     layer gets {final["Mistakes agree", "chain of thought"].value:.1%} of its answers wrong when
     shown the steps, and {final["Mistakes agree", "plain"].value:.1%} when shown only the answers."""
 )

@@ -107,7 +107,7 @@ maps = pd.DataFrame(
 fig, axes = figure(2, height=3.3)
 for ax, (title, rows) in zip(axes, maps.groupby("network", sort=False), strict=True):
     weights = rows.pivot_table("attention", "attending token", "attended token")
-    sns.heatmap(weights, vmin=0, vmax=1, cmap="Blues", xticklabels=1, yticklabels=1, ax=ax)
+    sns.heatmap(weights, vmax=1, cmap="Blues", cbar=False, xticklabels=1, yticklabels=1, ax=ax)
     for edge in (0, 4, 8, 12):
         ax.axhline(edge, color=COLORS["chance"], lw=0.8)
         ax.axvline(edge, color=COLORS["chance"], lw=0.8)
@@ -121,8 +121,9 @@ show(
 )
 
 # %% [markdown]
-# This is head 2 of the first block, for the queries A, B and C. On the left all attention stays in
-# the squares on the diagonal. On the right a token may attend to responses to other questions.
+# This is head 2 of the first block, for the queries A, B and C; darker is more attention. On the
+# left it all stays in the squares on the diagonal. On the right a token may attend to responses to
+# other questions.
 #
 # So three sorts and three sums go on side by side. We follow the slot `step` of one token of each
 # query through the blocks.
@@ -146,8 +147,9 @@ for query, rows in built.groupby("query"):
     label = "transformer, block by block" if query == "A" else None
     ax.plot(rows.x, rows.y, ".-", color=COLORS["transformer"], label=label)
 ax.plot(mixed.x, mixed.y, "x", color=COLORS["control"], label="queries not kept apart")
-for query, x, y in [*true[["query", "x", "y"]].to_numpy(), ("start", 0, 0)]:
+for query, x, y in true[["query", "x", "y"]].to_numpy():
     ax.annotate(query, (x, y), xytext=(0, -17), textcoords="offset points", ha="center")
+ax.annotate("start", (0, 0), xytext=(8, 0), textcoords="offset points")
 ax.set(xlabel="step, first coordinate", ylabel="step, second coordinate")
 ax.set_title("One pass, and a step for each of the queries A, B and C")
 ax.margins(0.15)

@@ -185,7 +185,7 @@ fig.colorbar(shades, label="loss")
 orange, blue = COLORS["gradient descent"], COLORS["transformer"]
 ax.plot("x", "y", "o", data=by_descent, ms=9, color=orange, label="gradient descent")
 ax.plot([], ".-", ms=4, lw=1, color=blue, label="transformer")
-ax.plot("x", "y", "X", data=hidden, ms=9, color=COLORS["control"], label="hidden target")
+ax.plot("x", "y", "X", data=hidden, ms=9, color=COLORS["control"], label="hidden target", zorder=3)
 ax.scatter(marks.x[:-1], marks.y[:-1], color="black", marker="*", s=90)
 for x, y, label in marks.to_numpy():
     ax.annotate(label, (x, y), xytext=(0, 8), textcoords="offset points", ha="center")
@@ -246,7 +246,7 @@ shown = errors.assign(error=errors.error.clip(lower=1e-17))
 colors = [COLORS["transformer"], COLORS["control"]]
 sns.scatterplot(shown, x="responses", y="error", hue="network", palette=colors, s=14, lw=0, ax=ax)
 ax.axhline(1e-9, ls="--", lw=1, color=COLORS["theory"], label="our criterion")
-ax.set(yscale="log", xlabel="ranked responses, N", ylabel="distance from the true gradient step")
+ax.set(yscale="log", xlabel="ranked responses, N", ylabel="error of the gradient step")
 ax.legend(loc="lower center", bbox_to_anchor=(0.5, 1), ncols=3)
 show(
     fig,

@@ -7,12 +7,50 @@
 # %%
 import numpy as np
 import pandas as pd
+import seaborn as sns
 from scipy.stats import linregress
 
 from iclbook.alignment import Limits, autograd_step, build_plackett_luce, random_context
 from iclbook.lab import COLORS, above, below, curves, figure, mean_interval, seeded, show
 
 # %% [markdown]
+# ## One step in the residual stream
+#
+# These are two slots of the chapter's example, on their way through the five blocks.
+
+# %% tags=["hide-input"]
+stream = pd.DataFrame(
+    {"blocks passed": passed, "rank": rank, "out": out, "step x": x, "step y": y}
+    for passed in range(6)
+    for rank, (out,), (x, y) in zip(
+        ranks,
+        trace.slots["out"][passed].tolist(),
+        trace.slots["step"][passed].tolist(),
+        strict=True,
+    )
+)
+stream[["autograd x", "autograd y"]] = autograd_step(example, lr)[0].tolist()
+fig, (left, right) = figure(2, height=2.9)
+flags = stream.pivot_table("out", "blocks passed", "rank", sort=False)
+sns.heatmap(flags, vmax=1.3, cmap="Greys", annot=True, fmt=".0f", cbar=False, ax=left)
+left.set(title="The slot “out”", xlabel="token, by rank")
+winner = stream[stream["rank"] == 1]
+for axis, marker, name in [("x", "o", "first coordinate"), ("y", "s", "second coordinate")]:
+    right.plot(range(6), winner[f"step {axis}"], marker=marker, c=COLORS["transformer"], label=name)
+    right.plot(range(6), winner[f"autograd {axis}"], "--", c=COLORS["gradient descent"])
+right.set(title="The slot “step”", xlabel="blocks passed", ylabel="value", xticks=range(6))
+right.legend(loc="upper left", bbox_to_anchor=(0, 0.93))
+show(
+    fig,
+    "The residual stream block by block. One more token is flagged as out after each block, and "
+    "the step slot reaches the autograd step after the last.",
+    stream,
+)
+
+# %% [markdown]
+# Each block flags one more winner, and adds one term of the gradient. After the last, the sum lands
+# on the dashed values of autograd.
+#
 # ## Many steps
 #
 # Rounding errors might pile up over a long stack. We compare the end of one forward pass with the
