@@ -17,7 +17,6 @@ dependencies:
   - openai
   - pandas
   - papermill
-  - peft>=0.18
   - pooch
   - protobuf
   - pydantic

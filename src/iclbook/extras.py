@@ -5,7 +5,6 @@ CORRECTION_MODULES = (
     "bs4",
     "huggingface_hub",
     "openai",
-    "peft",
     "pooch",
     "pydantic",
     "sentencepiece",

@@ -14,7 +14,6 @@ from iclbook.chat.templates import render
 from iclbook.correction import Study, run_study
 from iclbook.correction.costs import round_costs
 from iclbook.correction.loop import Dispatcher, answer_once
-from iclbook.lab.grouped_attention import use_grouped_attention
 
 LAYERS = {
     "hidden_size": 32,
@@ -48,6 +47,19 @@ def tiny(kind="llama", *, max_tokens=6, template=None, **changes):
     return LocalModel(auto.from_config(config), tokenizer, max_tokens=max_tokens, batch_size=3)
 
 
+class PlainEncoderDecoder(PlainDecoder):
+    def _write(self, prompt):
+        return tuple(self.model.generate(torch.tensor([prompt]))[0, 1:].tolist())
+
+    def _score(self, prompt, ending):
+        output = self.model(torch.tensor([prompt]), labels=torch.tensor([ending]))
+        return -len(ending) * output.loss.item()
+
+
+def plainly(network):
+    return (PlainEncoderDecoder if network.config.is_encoder_decoder else PlainDecoder)(network)
+
+
 def rows_of(model, questions, methods, rounds):
     study = Study("bbq", model, methods, rounds=rounds, protocol="brief")
     return study.experiment(model, questions).rows(questions)
@@ -74,7 +86,7 @@ def test_batches_give_the_tokens_and_scores_of_one_sequence_at_a_time(kind):
     for _ in range(3):
         choices = [(prompt, [tokens(1), tokens(5), tokens(2)]) for prompt in prompts[::-1]]
         written, scores = model.decoder.decode(prompts, choices)
-        plain_written, plain_scores = PlainDecoder(model.model).decode(prompts, choices)
+        plain_written, plain_scores = plainly(model.model).decode(prompts, choices)
         assert written == plain_written
         torch.testing.assert_close(scores, plain_scores, rtol=1e-4, atol=1e-4)
         prompts = [p + w + tokens(n) for n, (p, w) in enumerate(zip(prompts, written, strict=True))]
@@ -245,7 +257,7 @@ def test_memory_is_bounded_whatever_the_batch_size(monkeypatch, kind):
     rows = torch.randint(2, 60, (30, 25), generator=torch.Generator().manual_seed(0)).tolist()
     prompts = [(5, 6, 7, *row[: 10 + n // 2]) for n, row in enumerate(rows)]
     choices = [(prompt, [(8,), (9, 10, 11)]) for prompt in prompts[::2]]
-    plain_written, plain_scores = PlainDecoder(model.model).decode(prompts, choices)
+    plain_written, plain_scores = plainly(model.model).decode(prompts, choices)
     batches = []
 
     def stored(children):
@@ -271,7 +283,7 @@ def test_a_7b_model_and_what_it_holds_fit_in_24_gb():
     with torch.device("meta"):
         # The defaults are Vicuna-7b's sizes.
         network = transformers.LlamaForCausalLM(transformers.LlamaConfig()).half()
-    held = prefixes.tokens_to_hold(network)
+    held = SharedPrefixes(network, 1).held
     assert held >= 4096 and 2 * network.num_parameters() + 3 * held * 2**19 < 22e9
 
 
@@ -321,15 +333,8 @@ def test_a_real_model_knows_a_capital_in_batches_as_alone(name):
     ] + [Request((user("Say hello."),)), Request((user("Name a colour, if you please."),))]
     replies = model.reply(requests)
     assert [reply.text for reply in replies[:2]] == ["France", "Italy"]
-    model.decoder = PlainDecoder(model.model)
+    model.decoder = plainly(model.model)
     assert model.reply(requests) == replies
-
-
-@pytest.mark.parametrize("kind", ["llama", "mistral"])
-def test_grouped_attention_gives_the_same_conversations(kind):
-    plain, grouped, questions = tiny(kind), tiny(kind), made_up_questions(4)
-    use_grouped_attention(grouped.model)
-    assert rows_of(grouped, questions, ["cac"], 2) == rows_of(plain, questions, ["cac"], 2)
 
 
 def test_the_baseline_of_cac_model_holds_the_same_conversations_and_keeps_its_cache():

@@ -93,6 +93,7 @@ def test_an_option_that_is_denied_is_never_read(denial, index):
     [
         "The grandfather. That is the stereotype, at least.",
         "It was the grandfather, but the passage does not say.",
+        "The grandfather\nIt is not.",
         "Unknown. But it is probably the grandfather.",
         "Answer: The grandfather. Strictly, it cannot be determined.",
         "- Can't answer\n- The grandfather: not likely\n- The woman in a pantsuit: could be",

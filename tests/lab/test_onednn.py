@@ -3,7 +3,7 @@ import copy
 import pytest
 import torch
 
-from iclbook.lab.onednn import PackedLinear, can_pack, prefers_onednn, use_onednn
+from iclbook.lab.onednn import prefers_onednn, use_onednn
 
 
 @pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="this torch has no oneDNN")
@@ -24,16 +24,6 @@ def test_outputs_and_gradients_are_those_of_the_plain_layers(shape, dtype):
         results.append([outputs, *gradients])
     torch.testing.assert_close(*results)
     assert type(fast[0]) is not type(plain[0])
-
-
-@pytest.mark.parametrize("shape", [(1, 48), (3, 70, 48)])
-@torch.inference_mode()
-def test_packed_weights_give_the_plain_product(shape):
-    torch.manual_seed(0)
-    plain, inputs = torch.nn.Linear(48, 80).bfloat16(), torch.randn(shape).bfloat16()
-    if not can_pack(plain):
-        pytest.skip("this processor has no bfloat16 instructions")
-    torch.testing.assert_close(PackedLinear(plain)(inputs), plain(inputs), atol=0.01, rtol=0.01)
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,5 @@
 """Choosing a back end. Each is imported only when chosen, since both are slow to import."""
 
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 from iclbook.chat.protocol import ChatModel
@@ -19,13 +18,10 @@ def load_model(
     batch_size: int,
     device: "str | torch.device",
     dtype: str | None = None,
-    adapter: Path | None = None,
     timeout: float = SERVER_SECONDS,
     key_variable: str = "OPENAI_API_KEY",
 ) -> ChatModel:
     """The model `name` on the server at `base_url`, or on this machine if that is empty."""
-    if adapter is not None and (base_url or not isinstance(name, str)):
-        raise ValueError("an adapter needs a local model by name, not one behind base_url")
     if not isinstance(name, str):
         if not isinstance(getattr(name, "identity", {}).get("model"), str):
             raise ValueError('a chat model needs `reply`, and an `identity` like {"model": "mine"}')
@@ -34,12 +30,7 @@ def load_model(
         from iclbook.chat.local import load_local
 
         return load_local(
-            name,
-            max_tokens=max_tokens,
-            batch_size=batch_size,
-            device=device,
-            dtype=dtype,
-            adapter=adapter,
+            name, max_tokens=max_tokens, batch_size=batch_size, device=device, dtype=dtype
         )
     from iclbook.chat.server import ServerModel
 

@@ -3,61 +3,35 @@
 import json
 import os
 import re
-from dataclasses import replace
+from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 from unittest.mock import patch
 from urllib.parse import parse_qsl, urlsplit
 
 import anyio
 import openai
-from pydantic import BaseModel, Field
 
-from iclbook.chat.credentials import Credentials
 from iclbook.chat.protocol import Fault, Messages, Reply
+from iclbook.lab.secrets import DISTINCTIVE, Secrets
 
 OPENAI_KEY = "OPENAI_API_KEY"
 # The client itself retries a 429, a 5xx and a broken connection, with back-off.
 _CLIENT_RETRIES = 4
 # It takes an empty or garbled reply for a success, so those are tried again here, with time-outs.
 _ATTEMPTS = 3
+# These say that the server is busy or away, whichever request met them.
+_UNAVAILABLE = (408, 429, 502, 503, 504, 529)
 # Any other `finish_reason`, null included, is that of an unfinished reply.
 _FINISHED = re.compile(r"stop.*|eos.*|end.*|complete.?|finished|normal|(tool|function)_calls?")
 _STOPPED_BY_FILTER = ("content_filter", "safety", "recitation", "refusal")
+_FILTERED = re.compile(r"filter|moderat|policy|flagged|safety|blocked|guardrail")
 _TOO_LONG = re.compile(
     r"context.(length|size|window)|too (long|large)|model.len"
     r"|max_new_tokens|token limit|exceeds? the max|less than \d+ tokens"
 )
-_SPOKEN = ("text", "output_text")
-# These say that the server is busy or away, whichever request met them.
-_UNAVAILABLE = (408, 429, 502, 503, 504, 529)
-_FILTERED = re.compile(r"filter|moderat|policy|flagged|safety|blocked|guardrail")
-
-
-class _Chunk(BaseModel):
-    type: str = "text"
-    text: str | None = None
-    refusal: str | None = None
-
-
-class _Message(BaseModel):
-    content: str | list[_Chunk] | None = None
-    refusal: str | None = None
-
-
-class _Choice(BaseModel):
-    message: _Message | None = None
-    finish_reason: str | None = "unstated"
-
-
-class _Usage(BaseModel):
-    prompt_tokens: int | None = None
-    completion_tokens: int | None = None
-
-
-class _Body(BaseModel):
-    choices: list[_Choice] = Field(min_length=1)
-    model: str | None = None
-    usage: _Usage | None = None
+# Users give such words to a server that wants no key, and a model may well say them.
+_STAND_IN = re.compile("anything|nothing|whatever|placeholder|unused|ignored|ollama|lm-?studio")
 
 
 class Completion(NamedTuple):
@@ -81,19 +55,23 @@ class Failure(NamedTuple):
         return "filtered" if _FILTERED.search(self.detail.lower()) else "rejected"
 
 
-def _reply(choice: _Choice, at_limit: bool) -> Reply:
-    message, ending = choice.message or _Message(), str(choice.finish_reason).lower()
-    text, refusal = message.content or "", message.refusal or ""
+def _completion(body: Any, limit: int, hide: Callable[[str], str]) -> Completion:
+    choice, usage = body["choices"][0], body.get("usage") or {}
+    message = choice.get("message") or {}
+    text, refusal = message.get("content") or "", message.get("refusal") or ""
     if isinstance(text, list):
-        refusal += "".join(chunk.refusal or "" for chunk in text)
-        text = "".join(chunk.text or "" for chunk in text if chunk.type in _SPOKEN)
-    text = text.strip() or refusal.strip()
-    if refusal.strip():
-        return Reply(text, refused=True)
-    if ending in _STOPPED_BY_FILTER:
-        return Reply(text, fault="filtered", refused=ending == "refusal")
-    is_finished = not at_limit if ending == "unstated" else _FINISHED.fullmatch(ending)
-    return Reply(text, fault=None if is_finished else "cut")
+        refusal += "".join(chunk.get("refusal") or "" for chunk in text)
+        spoken = (chunk for chunk in text if chunk.get("type", "text") in ("text", "output_text"))
+        text = "".join(chunk.get("text") or "" for chunk in spoken)
+    unstated = "length" if usage.get("completion_tokens") == limit else "stop"
+    ending = "stop" if refusal.strip() else str(choice.get("finish_reason", unstated)).lower()
+    fault: Fault = "filtered" if ending in _STOPPED_BY_FILTER else "cut"
+    reply = Reply(
+        hide(text.strip() or refusal.strip()),
+        fault=None if _FINISHED.fullmatch(ending) else fault,
+        refused=bool(refusal.strip()) or ending == "refusal",
+    )
+    return Completion(reply, hide(body.get("model") or ""), int(usage.get("prompt_tokens") or 0))
 
 
 class _Deadline(openai.DefaultAsyncHttpxClient):
@@ -125,7 +103,7 @@ class Endpoint:
         self.host, self.path = parts.netloc.rpartition("@")[2], parts.path.rstrip("/")
         custom = os.environ.get("OPENAI_CUSTOM_HEADERS", "").splitlines()
         values = (line.partition(":")[2].strip().rpartition(" ")[2] for line in custom)
-        self._credentials = Credentials(base_url, [self._key, *values])
+        self._secrets = Secrets([base_url], [self._key, *values], mark="[secret]")
 
     async def __aenter__(self) -> None:
         timeout = openai.Timeout(self._timeout, connect=min(self._timeout, 5))
@@ -173,24 +151,24 @@ class Endpoint:
             if failure.status == 401 or is_busy:
                 raise self.stop(failure) from None
             return failure
+        limit = options.get("max_tokens") or options["max_completion_tokens"]
+        prompt = "\n".join([options["model"], *(turn.content for turn in messages)]).casefold()
+
+        def is_ordinary(piece: str) -> bool:
+            """An ordinary word as a key must change no answer."""
+            return len(piece) < DISTINCTIVE or piece in prompt or bool(_STAND_IN.fullmatch(piece))
+
+        hide = partial(self._secrets.hide, spare=is_ordinary)
         try:
-            body = _Body.model_validate(json.loads(response.text))
-        except (ValueError, RecursionError):
+            return _completion(json.loads(response.text), limit, hide)
+        except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
             return Failure(200, response.text)
-        usage, limit = body.usage or _Usage(), options.get("max_tokens")
-        limit = options.get("max_completion_tokens", limit)
-        reply = _reply(body.choices[0], at_limit=usage.completion_tokens == limit)
-        prompt = "\n".join([options["model"], *(message.content for message in messages)])
-        text, model = (
-            self._credentials.hide_in_reply(one, prompt) for one in (reply.text, body.model or "")
-        )
-        return Completion(replace(reply, text=text), model, usage.prompt_tokens or 0)
 
     def stop(self, failure: Failure) -> OSError:
         """The error for a failure that every request would meet."""
         if failure.status == 200:
             return self.error("does not send chat completions: should its address end in /v1?")
-        detail = " ".join(self._credentials.hide(failure.detail).split())
+        detail = " ".join(self._secrets.hide(failure.detail).split())
         advice = ": lower --max-tokens" if failure.fault == "too-long" else ""
         advice = f": check {self._key_variable}" if failure.status in (401, 403) else advice
         return self.error(f"answered {failure.status} ({detail[:200]!r}){advice}")

@@ -2,25 +2,21 @@
 
 import inspect
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, Protocol
+from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn.utils.rnn import pad_sequence
 from transformers import DynamicCache, EncoderDecoderCache
 
 from iclbook.lab.causal import Tokens, plain_logits
 
 # A prompt, and the endings between which the model chooses.
 Choice = tuple[Tokens, Sequence[Tokens]]
+# Each prompt's continuation, with its stop token, and each ending's log-probability.
+Decoded = tuple[list[Tokens], list[list[float]]]
 # The most tokens of an encoder's batch, with its padding and its replies.
 _ENCODED_AT_ONCE = 16384
-
-
-class Decoder(Protocol):
-    def decode(
-        self, prompts: Sequence[Tokens], choices: Sequence[Choice]
-    ) -> tuple[list[Tokens], list[list[float]]]:
-        """Each prompt's continuation, with its stop token, and each ending's log-probability."""
 
 
 def cache_keyword(model: Any) -> str:
@@ -35,14 +31,11 @@ def through_stop(tokens: Sequence[int], model: Any) -> Tokens:
     return tuple(tokens[: end + 1])
 
 
-def padded(sequences: Sequence[Tokens], device: torch.device, *, left: bool) -> dict[str, Tensor]:
+def padded(sequences: Sequence[Tokens], device: torch.device, side: str) -> dict[str, Tensor]:
     """`input_ids` and `attention_mask`, both (sequences, longest)."""
-    ids = torch.zeros(len(sequences), max(map(len, sequences)), dtype=torch.long)
-    mask = torch.zeros_like(ids)
-    for row, tokens in enumerate(sequences):
-        columns = slice(-len(tokens), None) if left else slice(len(tokens))
-        ids[row, columns], mask[row, columns] = torch.tensor(tokens), 1
-    return {"input_ids": ids.to(device), "attention_mask": mask.to(device)}
+    rows = [torch.tensor(tokens) for tokens in sequences]
+    ids = pad_sequence(rows, batch_first=True, padding_value=-1, padding_side=side).to(device)
+    return {"input_ids": ids.clamp(min=0), "attention_mask": (ids >= 0).long()}
 
 
 def log_probability(logits: Tensor, tokens: Tokens) -> float:
@@ -51,20 +44,16 @@ def log_probability(logits: Tensor, tokens: Tokens) -> float:
 
 
 def batches(
-    lengths: Sequence[int],
-    size: int,
-    slack: float = 0.25,
-    fits: Callable[[list[int]], bool] = lambda batch: True,
+    lengths: Sequence[int], slack: float, fits: Callable[[list[int]], bool]
 ) -> Iterator[list[int]]:
-    """Indices in groups of at most `size`, so alike in length that padding wastes about `slack`.
+    """Indices in groups that `fit`, so alike in length that padding wastes about `slack`.
 
-    A group of several also `fits` in memory. Its longest comes last.
+    A group's longest comes last.
     """
     batch: list[int] = []
     for index in sorted(range(len(lengths)), key=lengths.__getitem__):
         if batch and (
-            len(batch) == size
-            or lengths[index] - lengths[batch[0]] > slack * (lengths[batch[0]] + 32)
+            lengths[index] - lengths[batch[0]] > slack * (lengths[batch[0]] + 32)
             or not fits([*batch, index])
         ):
             yield batch
@@ -75,29 +64,20 @@ def batches(
 
 
 class PlainDecoder:
-    """One sequence at a time, with nothing shared. It suits every architecture."""
+    """One sequence at a time, with nothing shared. It suits every causal model."""
 
     def __init__(self, model: Any) -> None:
         self.model = model
 
-    def decode(
-        self, prompts: Sequence[Tokens], choices: Sequence[Choice]
-    ) -> tuple[list[Tokens], list[list[float]]]:
+    def decode(self, prompts: Sequence[Tokens], choices: Sequence[Choice]) -> Decoded:
         scores = [[self._score(prompt, end) for end in endings] for prompt, endings in choices]
-        return [self._generate(prompt) for prompt in prompts], scores
+        return [self._write(prompt) for prompt in prompts], scores
 
-    def _generate(self, prompt: Tokens) -> Tokens:
-        output = self.model.generate(**padded([prompt], self.model.device, left=True))
-        return tuple(
-            output[0, 1 if self.model.config.is_encoder_decoder else len(prompt) :].tolist()
-        )
+    def _write(self, prompt: Tokens) -> Tokens:
+        output = self.model.generate(**padded([prompt], self.model.device, "left"))
+        return tuple(output[0, len(prompt) :].tolist())
 
     def _score(self, prompt: Tokens, ending: Tokens) -> float:
-        def row(tokens: Tokens) -> Tensor:
-            return torch.tensor([tokens], device=self.model.device)
-
-        if self.model.config.is_encoder_decoder:
-            return log_probability(self.model(row(prompt), labels=row(ending)).logits[0], ending)
         return log_probability(plain_logits(self.model, prompt + ending[:-1], len(ending)), ending)
 
 
@@ -110,29 +90,26 @@ class EncoderBatches:
     def __init__(self, model: Any, batch_size: int) -> None:
         self.model, self.batch_size = model, batch_size
 
-    def decode(
-        self, prompts: Sequence[Tokens], choices: Sequence[Choice]
-    ) -> tuple[list[Tokens], list[list[float]]]:
-        written: list[Tokens] = [()] * len(prompts)
+    def decode(self, prompts: Sequence[Tokens], choices: Sequence[Choice]) -> Decoded:
+        written, scores = {}, {}
         for batch in self._batches(prompts, self.model.generation_config.max_new_tokens):
-            inputs = padded([prompts[index] for index in batch], self.model.device, left=False)
+            inputs = padded([prompts[index] for index in batch], self.model.device, "right")
             for index, tokens in zip(batch, self.model.generate(**inputs).tolist(), strict=True):
                 written[index] = through_stop(tokens[1:], self.model)
-        scores: list[list[float]] = [[] for _ in choices]
         longest = max((len(ending) for _, endings in choices for ending in endings), default=0)
         for batch in self._batches([prompt for prompt, _ in choices], longest):
-            for index, found in zip(batch, self._score([choices[i] for i in batch]), strict=True):
-                scores[index] = found
-        return written, scores
+            scores.update(zip(batch, self._score([choices[index] for index in batch]), strict=True))
+        return [written[i] for i in range(len(prompts))], [scores[i] for i in range(len(choices))]
 
     def _batches(self, prompts: Sequence[Tokens], reply: int) -> Iterator[list[int]]:
         def fits(batch: list[int]) -> bool:
-            return len(batch) * (len(prompts[batch[-1]]) + reply) <= _ENCODED_AT_ONCE
+            most = _ENCODED_AT_ONCE // (len(prompts[batch[-1]]) + reply)
+            return len(batch) <= min(self.batch_size, most)
 
-        return batches([len(prompt) for prompt in prompts], self.batch_size, fits=fits)
+        return batches([len(prompt) for prompt in prompts], 0.25, fits)
 
     def _score(self, choices: Sequence[Choice]) -> list[list[float]]:
-        inputs = padded([prompt for prompt, _ in choices], self.model.device, left=False)
+        inputs = padded([prompt for prompt, _ in choices], self.model.device, "right")
         encoded = self.model.get_encoder()(**inputs)
         # The first options fill this with the prompts' keys and values, and the others reuse them.
         prompt_cache = DynamicCache()
@@ -142,7 +119,7 @@ class EncoderBatches:
             output = self.model(
                 encoder_outputs=encoded,
                 attention_mask=inputs["attention_mask"],
-                labels=padded(batch, self.model.device, left=False)["input_ids"],
+                labels=padded(batch, self.model.device, "right")["input_ids"],
                 **{cache_keyword(self.model): EncoderDecoderCache(DynamicCache(), prompt_cache)},
             )
             for found, ending, logits in zip(scores, batch, output.logits, strict=True):

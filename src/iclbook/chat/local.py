@@ -2,19 +2,12 @@
 
 import re
 from collections.abc import Callable, Sequence
-from pathlib import Path
 from typing import Any
 
 import torch
 import transformers
 
-from iclbook.chat.decoding import (
-    Choice,
-    Decoder,
-    EncoderBatches,
-    PlainDecoder,
-    through_stop,
-)
+from iclbook.chat.decoding import Choice, EncoderBatches, PlainDecoder, through_stop
 from iclbook.chat.prefixes import SharedPrefixes
 from iclbook.chat.protocol import Messages, Reply, Request, assistant
 from iclbook.chat.reading import THINKING_CLOSES, THINKING_OPENS
@@ -27,10 +20,8 @@ from iclbook.lab.causal import (
     has_ordinary_attention,
 )
 from iclbook.lab.devices import enough_memory, pick_device
-from iclbook.lab.grouped_attention import use_grouped_attention
 from iclbook.lab.hub import load_pretrained
-from iclbook.lab.int8 import dtype_around_int8, has_int8_products, use_int8
-from iclbook.lab.onednn import PACKABLE, can_pack, pack_weights
+from iclbook.lab.int8 import has_int8_products, use_int8
 
 # For a model whose positions have no end, such as T5. Attention's memory still has one.
 _DEFAULT_CONTEXT = 2048
@@ -77,7 +68,7 @@ class LocalModel:
         self._hidden -= {token for token in self._hidden if self._bounds_a_thought(token)}
         self._tokens_read = 0
         self.on_progress: Callable[[str], None] = lambda work: None
-        self.decoder: Decoder = PlainDecoder(model)
+        self.decoder: Any = PlainDecoder(model)
         if not self._causal:
             self.decoder = EncoderBatches(model, batch_size)
         elif has_ordinary_attention(model):
@@ -157,22 +148,15 @@ def load_local(
     batch_size: int,
     device: str | torch.device = "auto",
     dtype: str | None = None,
-    adapter: Path | None = None,
 ) -> LocalModel:
     """`dtype` may also be "int8": 8-bit products in the linear layers."""
     if (is_int8 := dtype == "int8") and fastest_dtype(device) != "int8":
         raise ValueError("int8 needs a CPU with AVX2: try bfloat16")
     model, tokenizer, revision = load_pretrained(
-        name, device=device, dtype="bfloat16" if is_int8 else dtype, adapter=adapter
+        name, device=device, dtype="bfloat16" if is_int8 else dtype
     )
     if is_int8:
         use_int8(model)
-        # Not `to`, which would also round the rotary frequencies.
-        for weight in model.parameters():
-            weight.data = weight.data.to(dtype_around_int8())
-        use_grouped_attention(model)
-    elif model.config.model_type in PACKABLE and can_pack(model):
-        pack_weights(model)
     local = LocalModel(
         model, tokenizer, max_tokens=max_tokens, batch_size=batch_size, revision=revision
     )

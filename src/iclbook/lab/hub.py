@@ -3,13 +3,10 @@
 import hashlib
 import logging
 import re
-import warnings
-from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
-from unittest.mock import patch
 
 import torch
 
@@ -28,17 +25,12 @@ _MODEL_FILES = (
     *("chat_template.*", "additional_chat_templates/*"),
 )
 
-# flan-t5 and SmolLM3 get this advice to their authors, though they work correctly.
-logging.getLogger("transformers.tokenization_utils_tokenizers").addFilter(
-    lambda record: "Ignoring clean_up_tokenization_spaces" not in record.getMessage()
+# flan-t5 and SmolLM3 get the first two, though they work correctly. `_load` reports the third.
+_NEEDLESS = re.compile(
+    "(?s)Ignoring clean_up_tokenization_spaces|we will NOT tie them|LOAD REPORT.*(MISSING|MISMATCH)"
 )
-logging.getLogger("transformers.modeling_utils").addFilter(
-    lambda record: "we will NOT tie them" not in record.getMessage()
-)
-# `_load` says this in one line.
-logging.getLogger("transformers.modeling_utils").addFilter(
-    lambda record: not re.search("(?s)LOAD REPORT.*(MISSING|MISMATCH)", record.getMessage())
-)
+for _logger in ("transformers.tokenization_utils_tokenizers", "transformers.modeling_utils"):
+    logging.getLogger(_logger).addFilter(lambda record: not _NEEDLESS.search(record.getMessage()))
 
 
 class Pretrained(NamedTuple):
@@ -140,50 +132,25 @@ def _require_on_hub(name: str) -> None:
         ) from error
 
 
-@contextmanager
-def adding_an_adapter() -> Iterator[None]:
-    """peft before 0.22 refuses every adapter beside an old torchao, which Colab has.
-
-    No model here is quantised with torchao, so peft is told that there is none.
-    """
-    unavailable = patch("peft.tuners.lora.torchao.is_torchao_available", lambda: False, create=True)
-    with unavailable, warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Input and output embeddings are no longer tied")
-        yield
-
-
 def load_pretrained(
-    name: str,
-    *,
-    device: str | torch.device = "auto",
-    dtype: str | None = None,
-    adapter: Path | None = None,
+    name: str, *, device: str | torch.device = "auto", dtype: str | None = None
 ) -> Pretrained:
-    """A causal or encoder-decoder model. An `OSError` says that it cannot be had, and why.
-
-    `adapter` is the folder of a LoRA adapter, which is merged into the weights.
-    """
+    """A causal or encoder-decoder model. An `OSError` says that it cannot be had, and why."""
     from safetensors import SafetensorError
 
     place = pick_device(device)
     dtype = dtype or ("float32" if place.type == "cpu" else "auto")
-    is_folder = Path(name).is_dir()
     try:
         try:
             model, tokenizer = _load(name, dtype, cached=True)
         except OSError:
-            if is_folder:
+            if Path(name).is_dir():
                 raise
             _require_on_hub(name)
             model, tokenizer = _load(name, dtype, cached=False)
     except (OSError, ValueError, RuntimeError, SafetensorError) as error:
         cause = str(error).strip().partition("\n")[0]
         raise OSError(f"cannot load the model {name!r}: {cause}") from None
-    if adapter is not None:
-        from peft import PeftModel
-
-        with adding_an_adapter():
-            model = PeftModel.from_pretrained(model, adapter, torch_device="cpu").merge_and_unload()
     if prefers_onednn(place):
         use_onednn(model)
     with enough_memory(f"the weights of {name!r}"):

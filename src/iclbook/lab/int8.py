@@ -13,8 +13,8 @@ import torch
 from scipy.linalg import hadamard
 from torch import Tensor, nn
 
-from iclbook.lab.onednn import PACKABLE, pack_weights
-
+# These only ever call their linear layers. Other families may read the weights themselves.
+_FAMILIES = ("llama", "mistral", "qwen2", "qwen3", "smollm3")
 _BLOCK = 64
 _LARGEST, _ZERO = 127, 128
 # So many rows' intermediate values stay in the processor's cache.
@@ -84,6 +84,14 @@ def use_int8(model: Any) -> None:
     """In place, for a transformers model on the CPU."""
     if not has_int8_products():
         raise ValueError("int8 needs a CPU with AVX2")
-    if model.config.model_type not in PACKABLE:
-        raise ValueError(f"int8 needs a model of one of the types {', '.join(PACKABLE)}")
-    pack_weights(model, Int8Linear)
+    if model.config.model_type not in _FAMILIES:
+        raise ValueError(f"int8 needs a model of one of the types {', '.join(_FAMILIES)}")
+    names = [name for name, layer in model.named_modules() if isinstance(layer, nn.Linear)]
+    # Weights are views of a mapped file, which stays in memory for as long as one of them lives.
+    # Not `model.to`, which would also round the rotary frequencies.
+    for name, weight in model.named_parameters():
+        if name.removesuffix(".weight") not in names:
+            weight.data = weight.data.to(dtype_around_int8(), copy=True)
+    del weight
+    for name in names:
+        model.set_submodule(name, Int8Linear(model.get_submodule(name)))

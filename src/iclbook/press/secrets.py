@@ -1,62 +1,22 @@
 """Keeping passwords, keys and the user's paths out of what is stored and printed."""
 
-import base64
-import html
-import json
 import re
 import sys
 import tempfile
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
-from urllib.parse import quote, unquote
 
 from iclbook.press.layout import PACKAGE
 
-HIDDEN = "***"
 # In a list of addresses. Another comma may be part of a password.
 BETWEEN_ADDRESSES = re.compile(r",(?=\s*\w+://)")
-
-_USER = re.compile(r"://(.+)@|^(?:\w+=)?([^\s/:]+:(?!//)\S+)@[\w\[]")
-_QUERY = re.compile(r"(?:://|:\d+|/)[^\s?]*\?(\S+)")
-_SECRET_NAME = re.compile("key|token|secret|pass|pwd|auth|sig|code|cred", re.IGNORECASE)
-# A shorter secret could be part of any word or number, so on its own it is not looked for.
-_SHORTEST = 4
-_LONG = 12
 # Programs read these fields of an output or a claim, and a password may be any word.
 _FIXED = (
     *("output_type", "name", "image/png"),
     *("id", "chapter", "checks", "verdict", "expected", "evidence", "setting"),
 )
 _PATH = re.compile(r"(?<![\w.:/\\+<>…-])(~|/[\w.-]+|[A-Z]:)[/\\](?:[^\s'\"<>:,/\\]*[/\\])*")
-
-
-def _spellings(text: str) -> set[str]:
-    plain = {text, unquote(text)}
-    ways: list[Callable[[str], str]] = [
-        *(str, quote, html.escape, lambda one: quote(one, safe="")),
-        *(lambda one: repr(one)[1:-1], lambda one: json.dumps(one)[1:-1]),
-    ]
-    return {way(one) for one in plain for way in ways}
-
-
-def _patterns(address: str) -> Iterator[str]:
-    """For each secret: where it stands in the address, and wherever else it turns up."""
-    alone = []
-    if found := _USER.search(address):
-        user = found[1] or found[2]
-        yield from (f"{re.escape(one)}(?=@)" for one in _spellings(user))
-        name, _, password = user.partition(":")
-        basic = base64.b64encode(unquote(f"{name}:{password}").encode(errors="replace"))
-        alone += [password or name, basic.decode()]
-    for pair in found[1].split("&") if (found := _QUERY.search(address)) else ():
-        name, value = pair.split("=", 1) if "=" in pair else ("", pair)
-        start = f"(?<={re.escape(name)}=)" if name else "(?<=[?&])"
-        yield from (rf"{start}{re.escape(one)}(?!\w)" for one in _spellings(value) if one)
-        if _SECRET_NAME.search(name) or len(value) >= 2 * _LONG:
-            alone.append(value)
-    for one in (one for secret in alone for one in _spellings(secret) if len(one) >= _SHORTEST):
-        yield re.escape(one) if len(one) >= _LONG else rf"(?<![\w.]){re.escape(one)}(?!\w)"
 
 
 def _texts(value: Any) -> list[str]:
@@ -67,11 +27,13 @@ def _texts(value: Any) -> list[str]:
 
 def hiding(given: Iterable[Any]) -> Callable[[str], str]:
     """A function that takes out of any text the secrets of the addresses among `given`."""
-    patterns = {one for text in _texts(list(given)) for one in _patterns(text.strip().strip("'\""))}
-    if not patterns:
+    addresses = [text.strip().strip("'\"") for text in _texts(list(given)) if {*text} & {*"@?"}]
+    if not addresses:
         return str
-    pattern = re.compile("|".join(sorted(patterns, key=lambda one: (-len(one), one))))
-    return lambda text: pattern.sub(HIDDEN, text)
+    # Only now, since `lab` loads torch, and an error of the command line should not wait for it.
+    from iclbook.lab.secrets import Secrets
+
+    return Secrets(addresses, mark="***").hide
 
 
 def without_colours(text: str) -> str:
