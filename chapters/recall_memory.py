@@ -3,8 +3,8 @@
 #
 # Given "France → Paris, Japan → Tokyo, Kenya → ?", a language model answers with a word that is
 # nowhere in the prompt. The examples only say *which* question is being asked, and the answer must
-# come from the weights. Huang et al. reduce this skill to one attention head and one MLP, and in
-# this chapter we build that MLP by hand and find out what attention has to hand it.
+# come from the weights. Huang et al. reduce this skill to one attention head and one MLP. We build
+# that MLP by hand: given any two of a fact's subject, relation and answer, it should say the third.
 
 # %% tags=["parameters"]
 profile = "laptop"
@@ -15,8 +15,6 @@ trials = 0  # random cases (0: the profile's); in [2, ∞) or 0
 
 # %%
 import itertools
-from collections import defaultdict
-from dataclasses import replace
 
 import pandas as pd
 import seaborn as sns
@@ -27,8 +25,6 @@ from iclbook.lab import (
     Exercise,
     Ledger,
     at_most,
-    below,
-    by_profile,
     figure,
     pick_device,
     say,
@@ -42,19 +38,15 @@ from iclbook.recall import (
     DenseModel,
     affine_relations,
     all_relations,
-    all_sequences,
-    answer_logits,
     constructed_model,
     memory_weights,
     random_relations,
     relation_logits,
-    sample_sequences,
     stored_facts,
 )
 
 ledger = Ledger("recall_memory", profile, seed)
 device = pick_device(device, float64=True)
-trials = trials or by_profile(profile, smoke=3, laptop=100, paper=2000)
 
 # %% [markdown]
 # ## The task
@@ -77,10 +69,12 @@ show_table(pd.DataFrame(rows, index=verbs, columns=animals), index=True)
 # the *query*, and an end-of-sequence token:
 #
 # $$
+# \begin{gathered}
 # \underbrace{\text{fox}}_{s_1}\ \ \underbrace{\text{forest}}_{a_1}\quad
 # \underbrace{\text{owl}}_{s_2}\ \ \underbrace{\text{meadow}}_{a_2}\quad
-# \underbrace{\text{hare}}_{s_3}\quad \text{EoS}
-# \qquad\longrightarrow\qquad \text{sleeps in},\ \ \text{marsh}.
+# \underbrace{\text{hare}}_{s_3}\quad \text{EoS} \\
+# \longrightarrow\quad \text{sleeps in},\ \ \text{marsh}.
+# \end{gathered}
 # $$
 #
 # The model replies in two steps: first the relation, then the answer. As in the paper, only
@@ -90,8 +84,10 @@ show_table(pd.DataFrame(rows, index=verbs, columns=animals), index=True)
 # activation turns the result into logits:
 #
 # $$
-# h = \phi(u_{\text{last}}) + \sum_i v_i\, \phi(u_i), \qquad
-# \text{logit}(u) = \phi(u)^\top V^\top (W h)^2 .
+# \begin{aligned}
+# h &= \phi(u_{\text{last}}) + \sum_i v_i\, \phi(u_i), \\
+# \text{logit}(u) &= \phi(u)^\top V^\top (W h)^2 .
+# \end{aligned}
 # $$
 
 # %% tags=["hide-input"]
@@ -125,16 +121,17 @@ def complete(model, pairs):
 cues = [("fox", "sleeps in"), ("marsh", "sleeps in"), ("fox", "forest")]
 recalled = complete(model, torch.tensor([[vocabulary.index(word) for word in cue] for cue in cues]))
 
-# %% tags=["hide-input"]
-fig, ax = figure(height=2.5)
-labels = [" + ".join(cue) for cue in cues]
-grid = pd.DataFrame(recalled.abs().cpu().numpy(), index=labels, columns=vocabulary)
+# %% tags=["hide-input", "opening"]
+labels = pd.Index([" + ".join(cue) for cue in cues], name="input")
+grid = pd.DataFrame(recalled.abs().round(decimals=9).tolist(), index=labels, columns=vocabulary)
+fig, ax = figure(height=2.7)
 sns.heatmap(grid, cmap="Blues", annot=True, fmt=".0f", cbar=False, linewidths=0.5, ax=ax)
-ax.set(xlabel="logit of each token", ylabel="input")
+ax.set(title="The highest score completes the fact", xlabel="score (logit) of each word")
 show(
     fig,
     "The memory's logits for three inputs. In each row the tokens that complete a fact have the "
     "logit 4, and no other token has more than 2.",
+    grid.melt(var_name="token", value_name="logit", ignore_index=False),
 )
 
 # %% [markdown]
@@ -144,9 +141,10 @@ show(
 #
 # ## The verdict
 #
-# A *cue* is two parts of a stored fact. We put every cue to the memories of several knowledge bases, among them the *affine*
-# maps $s \mapsto as + b$ of a finite field. A cue counts as missed if *any* of the tokens that
-# tie for the top fails to complete a stored fact. As a control we take the square out of the MLP.
+# A *cue* is two parts of a stored fact. We put every cue to the memories of several knowledge
+# bases, among them the *affine* maps $s \mapsto as + b$ of a finite field. A cue counts as missed
+# if *any* of the tokens that tie for the top fails to complete a stored fact. As a control we take
+# the square out of the MLP.
 
 # %%
 bases = {
@@ -176,44 +174,29 @@ rows = []
 for name, table in bases.items():
     facts = stored_facts(table)
     pairs = torch.cat([facts[:, two] for two in itertools.combinations(range(3), 2)]).unique(dim=0)
-    rows.append(
-        {
-            "knowledge base": name,
-            "facts": len(facts),
-            "cues": len(pairs),
-            "missed": missed(complete(memories[name], pairs), pairs, facts),
-            "missed without the square": missed(
-                without_square(memories[name], pairs), pairs, facts
-            ),
-        }
-    )
-tally = pd.DataFrame(rows)
+    misses = [missed(f(memories[name], pairs), pairs, facts) for f in (complete, without_square)]
+    rows.append([name, len(facts), len(pairs), *misses])
+columns = ["knowledge base", "facts", "cues", "missed", "missed without the square"]
+tally = pd.DataFrame(rows, columns=columns)
 show_table(tally)
+ledger.claim("memory.recall", checks=[at_most("cues missed", tally["missed"].sum(), 0)])
 
-ledger.claim(
-    "memory.recall",
-    "Given any two parts of a stored fact, the constructed MLP gives a valid third.",
-    source="Huang et al., Lemma 1",
-    criterion="Every cue, a query of two parts, gets a valid completion.",
-    checks=[at_most("cues missed", tally["missed"].sum(), 0)],
-    expected="holds",
-    headline=True,
-    exact=True,
-    erratum="Given a subject and a relation, Appendix A gives the wrong answers the logit 1, "
-    "where they get 2. The right answer still wins.",
-    setting="source",
+# %% tags=["opening"]
+say(
+    f"""Huang et al. prove that one MLP can complete every fact that it stores. Given two parts of a
+    fact, ours misses the third in {tally["missed"].sum()} of {tally["cues"].sum():,} cases
+    (verdict: **{ledger.verdict("memory.recall")}**)."""
 )
 
 # %% [markdown]
 # ## What attention must hand over
 #
 # A real prompt reaches the memory as one *sum* of its tokens, and a sum has no order. No neuron
-# reads EoS, which leaves five. Expanding
-# the squares gives the logit of a relation (Eq. 18 of the paper):
+# reads EoS, which leaves five. Expanding the squares gives the logit of a relation (Eq. 18 of the
+# paper):
 #
 # $$
-# l(r) = \sum_{i=1}^{5} v_i^2 \;+\; 2 \sum_{i=1}^{3} \sum_{j=1}^{2}
-#   v_{2i-1}\, v_{2j}\, \mathbf 1[r(s_i) = a_j].
+# l(r) = \sum_{i=1}^{5} v_i^2 \;+\; 2 \sum_{r(s_i) = a_j} v_{2i-1}\, v_{2j} .
 # $$
 #
 # The first term is the same for all relations. The second pays a relation for *every* subject that
@@ -224,38 +207,43 @@ ledger.claim(
 # - the **confusing** relation swaps the two answers: the fox in the meadow, and the owl in the
 #   forest.
 
+
 # %%
+def rivalry(weights):
+    """Each relation's logit, for this attention on fox, forest, owl, meadow, hare and EoS."""
+    attention = torch.tensor(weights, dtype=torch.float64)
+    logits = relation_logits(world, torch.tensor([0, 1, 2]), torch.tensor([0, 1]), attention)
+    kinds = ["true", "mismatched", "confusing", "mismatched", "mismatched", "mismatched"]
+    return pd.DataFrame({"relation": verbs, "kind": kinds, "logit": logits})
+
+
+def pairwise(a):
+    return [a, a, 0.5 - a, 0.5 - a, 0, 0]
+
+
 patterns = {
     "uniform": [1 / 6] * 6,
-    "examples only": [0.25, 0.25, 0.25, 0.25, 0, 0],
-    "pairwise": [first_pair, first_pair, 0.5 - first_pair, 0.5 - first_pair, 0, 0],
+    "examples only": pairwise(0.25),
+    "pairwise": pairwise(first_pair),
 }
-attention = torch.tensor(list(patterns.values()), dtype=torch.float64, device=device)
-logits = relation_logits(world, torch.tensor([0, 1, 2]), torch.tensor([0, 1]), attention).cpu()
+scores = pd.concat(rivalry(v).assign(attention=name) for name, v in patterns.items())
 
 # %% tags=["hide-input"]
-kinds = ["true", "mismatched", "confusing", "mismatched", "mismatched", "mismatched"]
-colors = {
-    "true": COLORS["transformer"],
-    "confusing": COLORS["control"],
-    "mismatched": COLORS["chance"],
-}
-fig, axes = figure(2, rows=3, height=5.4, sharex="col", sharey="col", width_ratios=[1, 1.3])
-for (left, right), (name, weights), row in zip(axes, patterns.items(), logits, strict=True):
-    left.bar(["fox", "forest", "owl", "meadow", "hare", "EoS"], weights, color=COLORS["theory"])
-    left.set(title=name, ylabel="attention")
-    first = name == "uniform"
-    sns.barplot(x=verbs, y=row.numpy(), hue=kinds, palette=colors, legend=first, ax=right)
-    right.axhline(row[0], color=COLORS["theory"], ls=":", lw=1)
-    right.set(ylabel="logit")
-for ax in axes[-1]:
-    ax.tick_params("x", rotation=90)
-sns.move_legend(axes[0, 1], "upper center", ncols=3, columnspacing=1, handlelength=1)
+colors = {"true": "transformer", "confusing": "control", "mismatched": "chance"}
+bars = {"hue": "kind", "palette": {kind: COLORS[color] for kind, color in colors.items()}}
+fig, axes = figure(rows=3, height=5.2, sharex=True, sharey=True)
+for ax, (name, rows) in zip(axes, scores.groupby("attention", sort=False), strict=True):
+    sns.barplot(rows, x="relation", y="logit", legend=ax is axes[0], ax=ax, **bars)
+    ax.axhline(rows["logit"][0], color=COLORS["theory"], ls=":", lw=1)
+    ax.set(title=f"{name}: v = ({', '.join(f'{weight:.2g}' for weight in patterns[name])})")
+axes[-1].tick_params("x", rotation=25)
+sns.move_legend(axes[0], "upper center", ncols=3, title=None)
 show(
     fig,
-    "Three attention patterns and the relation logits that they give. With uniform attention all "
-    "six relations tie. With attention on the examples only, the true and the confusing relation "
-    "tie. With pairwise attention the true relation wins.",
+    "The relations' logits under three patterns of attention. With uniform attention all six "
+    "tie. With attention on the examples only, the true and the confusing relation tie. With "
+    "pairwise attention the true relation wins.",
+    scores,
 )
 
 # %% [markdown]
@@ -264,7 +252,7 @@ show(
 # because the sum does not record who was next to whom. Its deficit is
 #
 # $$
-# l(\text{true}) - l(\text{confusing}) = 2\,(v_1 - v_3)(v_2 - v_4),
+# 2\,(v_1 - v_3)(v_2 - v_4),
 # $$
 #
 # which is positive only if one example gets more attention than the other *on both of its tokens*.
@@ -274,137 +262,39 @@ show(
 # then comes close. Look for the weight that gives the true relation its widest lead.
 
 # %% tags=["hide-input"]
+positions = [0, 0.04, 0.08, 0.12, 0.15, 0.167, 0.19, 0.22, 0.25]
+leads = pd.concat(rivalry(pairwise(a)).assign(weight=a) for a in positions)
+leads["less the true one"] = leads["logit"] - leads.groupby("weight")["logit"].transform("first")
 fig, ax = figure(height=3.3)
 ax.set(xticks=range(6), ylabel="logit less the true relation's", ylim=(-0.55, 0.03))
 ax.set_xticklabels(verbs, rotation=25)
 ax.axhline(0, color=COLORS["theory"], ls=":", lw=1)
 for kind in ("confusing", "mismatched"):
-    ax.plot([], "s", color=colors[kind], label=kind)
+    ax.plot([], "s", color=bars["palette"][kind], label=kind)
 fig.legend(loc="outside lower center", ncols=2)
 
 
 def with_weight(a):
-    weights = attention.new_tensor([a, a, 0.5 - a, 0.5 - a, 0, 0])
-    row = relation_logits(world, torch.tensor([0, 1, 2]), torch.tensor([0, 1]), weights).cpu()
-    ax.bar(range(6), row - row[0], color=[colors[kind] for kind in kinds])
-    ax.set_title(f"“{verbs[0]}” leads by {row[0] - row[1:].max():z.3f}")
+    rows = leads[leads["weight"] == a]
+    ax.bar(range(6), rows["less the true one"], color=rows["kind"].map(bars["palette"]))
+    ax.set_title(f"“{verbs[0]}” leads by {-rows['less the true one'][1:].max():z.3f}")
 
 
 steer(
     fig,
     with_weight,
     "weight on each token of the first example",
-    [0, 0.04, 0.08, 0.12, 0.15, 0.167, 0.19, 0.22, 0.25],
+    positions,
     "How far each rival's logit is below the true relation's. With equal pairs the confusing "
     "relation ties, and with one empty pair a mismatched one does.",
     start=0.15,
+    data=leads,
 )
 
 # %% [markdown]
-# All later chapters lean on these formulas, so we check them against the full model, with random
-# prompts and random attention matrices $W^{KQ}$. For the small world we also write out the paper's
-# Table 2, which covers the logits of subjects and answers too.
-
-
-# %%
-def with_random_attention(model, generator):
-    noise = torch.randn(model.key_query.shape, dtype=torch.float64, generator=generator)
-    return replace(model, key_query=noise.to(device))
-
-
-def read(model, tokens):
-    """The attention weights and the logits, for one prompt."""
-    return model.attention(model.embed(tokens))[0], model.logits(tokens)[0]
-
-
-def table_two(v1, v2, v3, v4, v5, _):
-    """In the order of our vocabulary, for the prompt about the fox, the owl and the hare."""
-    return torch.stack(
-        [v2**2 + v4**2] * 3
-        + [v1**2 + v3**2 + v5**2] * 3
-        + [
-            0 * v1,
-            (v1 + v2) ** 2 + (v3 + v4) ** 2 + v5**2,
-            (v1 + v2) ** 2 + (v5 + v4) ** 2 + v3**2,
-            (v1 + v4) ** 2 + (v3 + v2) ** 2 + v5**2,
-            (v1 + v4) ** 2 + (v5 + v2) ** 2 + v3**2,
-            (v3 + v2) ** 2 + (v5 + v4) ** 2 + v1**2,
-            (v3 + v4) ** 2 + (v5 + v2) ** 2 + v1**2,
-        ]
-    )
-
-
-story = all_sequences(world)[:1]  # fox forest owl meadow hare EoS
-errors = defaultdict(list)
-for trial in range(trials):
-    generator = seeded(seed, "logits", trial)
-    v, dense = read(with_random_attention(model, generator), model.tokens(story))
-    errors["Table 2"].append(dense - table_two(*v))
-    for name, table in bases.items():
-        scrambled = with_random_attention(memories[name], generator)
-        prompt = sample_sequences(table, 1, generator=generator)
-        subjects, shown = prompt.subjects[0], prompt.answers[0, :2]
-        v, dense = read(scrambled, scrambled.tokens(prompt))
-        dense = dense[scrambled.relations]
-        errors["Eq. 18"].append(dense - relation_logits(table, subjects, shown, v))
-        errors["control"].append(dense - relation_logits(table, subjects, shown.flip(0), v))
-        q, dense = read(scrambled, scrambled.tokens(prompt, prompt.relation))
-        closed = answer_logits(table, subjects, prompt.relation.item(), q)
-        errors["second step"].append(dense[scrambled.answers] - closed)
-worst = {name: torch.cat(found).abs().max().item() for name, found in errors.items()}
-wrong_order = worst.pop("control")
-
-ledger.claim(
-    "memory.logits",
-    "The full model's logits equal the closed forms.",
-    source="Huang et al., Table 2, Eq. 18 and Appendix D",
-    criterion="They agree to 1e-10.",
-    checks=[below(f"largest error, {name}", error, 1e-10) for name, error in worst.items()],
-    expected="holds",
-    exact=True,
-    setting="source",
-)
-say(f"Given the two answers in the wrong order, the formula is off by up to {wrong_order:.2f}.")
-
-# %% [markdown]
-# ## Why say the relation aloud?
-#
-# Could the model skip the first step, and answer at once? An answer's neurons read a subject and a
-# *relation*, and the prompt holds no relation. So each answer collects the same half-matches,
-# $v_1^2 + v_3^2 + v_5^2$, and no attention matrix can break the tie (Lemma 4).
-#
-# Once the relation has been said, it is the last token, and reaches the memory through the residual
-# connection. With attention weights $q$, the answer $r(s_i)$ now gains $2\,(1 + q_7)\,q_{2i-1}$.
-# All that is left to do is to attend to the query more than to the other two subjects.
-
-# %%
-prompts = all_sequences(world)
-spreads = []
-for trial in range(trials):
-    scrambled = with_random_attention(model, seeded(seed, "tie", trial))
-    for step, relation in [("at once", None), ("after the relation", prompts.relation)]:
-        logits = scrambled.logits(scrambled.tokens(prompts, relation), scrambled.answers)
-        spreads.append({"step": step, "spread": (logits.amax(1) - logits.amin(1)).max().item()})
-spread = pd.DataFrame(spreads).groupby("step")["spread"].max()
-
-ledger.claim(
-    "memory.needs-cot",
-    "Without the relation step, accuracy cannot exceed 1/3.",
-    source="Huang et al., Lemma 4",
-    criterion="The answer logits tie to 1e-10, for random attention matrices.",
-    checks=[below("largest gap between answer logits", spread["at once"], 1e-10)],
-    expected="holds",
-    exact=True,
-    setting="source",
-)
-say(
-    f"""That is over all {len(prompts.relation)} prompts of the small world, which is the lemma's,
-    and {trials} attention matrices. After the relation token, they set the answers up to
-    {spread["after the relation"]:.1f} apart."""
-)
-
-# %% [markdown]
-# In [Part III](cot_vs_icl.ipynb) a chain of thought outvotes mistakes. Here it has another use: it
+# Once the relation has been said, the second step only has to attend to the query. The
+# [checks](checks/recall_memory.ipynb) show that the first step cannot be skipped. In
+# [Part III](cot_vs_icl.ipynb) a chain of thought outvotes mistakes, and here it has another use: it
 # lets a shallow model use itself twice.
 #
 # ## What differs from the source
@@ -413,8 +303,6 @@ say(
 #   paper's $r_1, \dots, r_6$.
 # - **A subject and an answer may fit several relations.** Lemma 1 reads as if the memory returned
 #   *the* relation of the fact. Its proof shows, and we test, that it returns one that fits.
-# - **Lemma 4 is about this memory.** It does not say that every one-layer transformer needs the
-#   extra step.
 #
 # ## Exercises
 #
@@ -427,17 +315,7 @@ say(
 #
 # </details>
 #
-# **2. Medium.** If unequal attention helps, why not give all of it to one example? Set `first_pair`
-# to 0.
-#
-# <details><summary>Solution</summary>
-#
-# Then the first example is invisible, and both relations that put the owl in the meadow ("sleeps
-# in" and "avoids") have the logit 1. The best weight lies between 0 and 1/4.
-#
-# </details>
-#
-# **3. Medium.** Suppose that two examples always identify the relation (the paper's Assumption 1).
+# **2. Medium.** Suppose that two examples always identify the relation (the paper's Assumption 1).
 # How many relations can there be?
 #
 # <details><summary>Solution</summary>
@@ -448,7 +326,7 @@ say(
 #
 # </details>
 #
-# **4. In code.** Write Eq. 18 for the prompt about the fox, the owl and the hare, in which the
+# **3. In code.** Write Eq. 18 for the prompt about the fox, the owl and the hare, in which the
 # subjects are 0, 1, 2 and the answers 0, 1. The check compares it with the memory's neurons, squared
 # and added up.
 
@@ -479,5 +357,5 @@ def solution(relation, v):
 exercise.confirm(solution)
 
 # %% [markdown]
-# The knob worth turning is `first_pair`: look for the value at which the true relation's lead is
-# largest.
+# The knob worth turning is `first_pair`. At 0 the first example is invisible, and both relations
+# that put the owl in the meadow tie.

@@ -1,0 +1,296 @@
+# %% [markdown]
+# # Checks: how many prompts the theory needs
+#
+# This page continues [the chapter](../recall_samples.ipynb) on eight prompts, with its models. Here
+# we train positions only, as the theory does.
+
+# %%
+import math
+
+import numpy as np
+import pandas as pd
+import seaborn as sns
+
+from iclbook.lab import (
+    COLORS,
+    above,
+    at_least,
+    at_most,
+    curves,
+    figure,
+    mean_interval,
+    ratio_interval,
+    say,
+    seeded,
+    show,
+    show_table,
+    sweep,
+    within,
+)
+from iclbook.recall import (
+    all_sequences,
+    perturbed_descent,
+    positional_accuracy,
+    random_relations,
+    stack,
+    take_census,
+    train_positional,
+)
+
+# %% [markdown]
+# ## More facts need a lower temperature, and no more samples
+#
+# The chapter took the largest logit. The theorems speak of the probability of *sampling* the right
+# relation at the temperature $T$.
+
+# %% tags=["hide-input"]
+fig, axes = figure(rows=2, height=5.2, sharex=True)
+for ax, (T, rows) in zip(axes, adam.groupby("T", sort=False), strict=True):
+    by_samples(ax, rows, "probability", legend=ax is axes[1])
+    ax.set(title=f"T = {T}", ylabel="probability at T")
+sns.move_legend(axes[1], "lower right", title="stored facts")
+show(
+    fig,
+    "The probability of the right relation against the number of training prompts. It is high at "
+    "temperature 0.01, and much lower at 0.05, most of all for large knowledge bases.",
+    adam[["T", "facts", "run", "samples", "probability"]],
+)
+
+# %% [markdown]
+# That probability does fall with size, as thousands of weak rivals add up, and samples beyond the
+# first eight do not help. What helps is a lower temperature, which is why Theorem 1 asks for
+# $T \lesssim 1/\log n$.
+#
+# The theorem also lets the samples grow with a power of $\log n$. We test that with Adam and argmax
+# accuracy. For each run we find the number of prompts from which on its accuracy stays at 0.95 or
+# more, and compare two knowledge bases that differ a thousandfold. As a control, imagine a learner
+# that can name only the relations that it met in fine-tuning.
+
+
+# %%
+def samples_needed(run):
+    """The next size after the last one that falls short."""
+    return max([1, *(2 * run.loc[run["accuracy"] < 0.95, "samples"])])
+
+
+needed = adam.groupby(["T", "n", "run"])[["samples", "accuracy"]].apply(samples_needed)
+# If most runs fell short at every size, the ratio would be 1 and mean nothing.
+unfinished = (needed > samples[-1]).mean()
+small, large = sizes[1], sizes[-1]
+facts = adam.groupby("n")["facts"].first()
+ledger.claim(
+    "samples.growth",
+    checks=[
+        at_least("ratio of facts", facts[large] / facts[small], 1000),
+        at_most("share of runs that never reach 0.95", unfinished, 0.05),
+        *(
+            at_most(
+                f"ratio of samples, T = {T}", ratio_interval(needed[T, large], needed[T, small]), 4
+            )
+            for T in (0.05, 0.01)
+        ),
+    ],
+)
+by_rote = {n: math.log(0.05) / math.log(1 - n / facts[n]) for n in (small, large)}
+say(
+    f"""The control would need {by_rote[small]:,.0f} prompts for {facts[small]:,} facts, and
+    {by_rote[large]:,.0f} for {facts[large]:,}: a ratio of {by_rote[large] / by_rote[small]:.0f}."""
+)
+
+# %% [markdown]
+# Two sizes cannot prove a rate. Most runs need only one prompt, the fewest we can give, at either
+# size. So we see no growth where learning by rote shows a hundredfold, but we cannot tell a constant
+# from a logarithm.
+#
+# ## The algorithm of the proof
+#
+# The theorem itself is about Algorithm 1, and promises more: a *probability* of 0.99 for the final
+# answer, on *every* prompt. It works at a very low temperature, where a small change in attention
+# is enough.
+#
+# - **Stage 1** is one large step, $\eta_1 = \Theta(T^{1.5} \log \frac1T)$. It takes a little
+#   attention off the query, which defeats the mismatched relations, and leaves the confusing one
+#   tied (Lemma 9). The same step turns $\omega$ towards the query, which solves the second decoding
+#   step for good (Lemma 2).
+# - **Stage 2** is a perturbation and $\Theta(\frac1T \log \frac1T)$ steps of size $\Theta(T^2)$,
+#   which break the tie.
+#
+# The paper gives no constants, but we can estimate them. Near uniform attention, stage 1 opens a
+# lead of about $\frac{1}{400}\,\eta_1/T$ over the mismatched relations. To make that several times
+# $T$, the first constant must be in the tens at least. In stage 2 the lean between the examples
+# grows by the share $\eta_2/(36\,T)$ a step, and it has to grow by many orders of magnitude, so the
+# product of the other two constants must be in the hundreds. We take 30, 1,000 and 0.5: the
+# chapter's knobs `leap`, `stride` and `patience`. As before, the probability of failure is
+# $\delta = 0.1$.
+#
+# The proof also wants more than $\log^2(1/T)/T^3$ samples. With $T \approx 1/\log n$ that is
+# Theorem 1's power of $\log n$, and at our $T$ it is billions. That costs us nothing, since we need
+# only draw how *often* each prompt occurs. We use 7 subjects, so that we can test on every prompt.
+
+# %%
+tables = [half_of_the_maps(7, seeded(seed, "proof", run)) for run in range(runs)]
+population = stack([take_census(table, all_sequences(table)) for table in tables]).to(device)
+
+
+def algorithm_one(data, T, leap=leap, patience=patience):
+    log = math.log(1 / T)
+    return perturbed_descent(
+        data,
+        temperature=T,
+        learning_rates=(leap * T**1.5 * log, stride * T**2),
+        steps=(1, round(effort * patience * log / T)),
+        radius=T**3 / math.log(10) ** 2,
+        generator=seeded(seed, "perturbation"),
+    )
+
+
+def draw(T):
+    count = round(10 * math.log(1 / T) ** 2 / T**3)
+    return population.resample(count, generator=seeded(seed, "draw", str(T)))
+
+
+def after_one_step(leap):
+    model = algorithm_one(draw(cold), cold, leap, patience=0)[1]
+    chance = positional_accuracy(model, population, temperature=cold)
+    confusing = population.confusing
+    worst = {
+        "not confusing": chance.relation.masked_fill(confusing, 1).amin(1),
+        "confusing": chance.relation.masked_fill(~confusing, 1).amin(1),
+        "second step": chance.answer.amin(1),
+        "from one half": (chance.relation - 0.5).abs().masked_fill(~confusing, 0).amax(1),
+    }
+    return pd.DataFrame({name: values.cpu() for name, values in worst.items()})
+
+
+def progress(T):
+    path = paths[T]
+    frames = []
+    for step in np.linspace(1, len(path.theta) - 1, 25).astype(int):
+        least = positional_accuracy(path[step], population, temperature=T).end_to_end.amin(1).cpu()
+        frames.append(pd.DataFrame({"run": range(runs), "step": step - 1, "error": 1 - least}))
+    return pd.concat(frames)
+
+
+one_step = sweep(after_one_step, {"leap": sorted({0.3, 1, 3, 10, leap, 100, 300, 1000, 3000})})
+paths = {T: algorithm_one(draw(T), T) for T in (2 * cold, cold, cold / 2)}
+stage_two = sweep(progress, {"T": list(paths)})
+
+# %% tags=["hide-input"]
+colors = {"second step": "baseline", "not confusing": "transformer", "confusing": "control"}
+least = one_step.melt("leap", list(colors), "case", "least probability")
+palette = {case: COLORS[color] for case, color in colors.items()}
+fig, ax = figure()
+curves(ax, least, "leap", "least probability", hue="case", palette=palette, marker="o")
+ax.axhline(0.5, color=COLORS["theory"], ls="--", lw=1)
+ax.axvline(leap, color=COLORS["chance"], lw=0.8)
+ax.set(xscale="log", xlabel="constant of the first step")
+sns.move_legend(ax, "lower center", bbox_to_anchor=(0.5, 1), ncols=3, title=None)
+show(
+    fig,
+    "After one step, a wide range of constants solves the second decoding step and the prompts "
+    "that are not confusing, and leaves confusing ones at one half.",
+    least,
+)
+
+# %% [markdown]
+# This is the *worst* prompt after stage 1. A wide window of constants does what Lemma 9 says, and
+# the vertical line is ours. Too short a step leaves the mismatched relations in play, and too long a
+# step starves the answer tokens of attention.
+
+# %%
+chosen = one_step[one_step["leap"] == leap]
+ledger.claim(
+    "samples.one-step",
+    checks=[
+        above(
+            "least probability on the other prompts",
+            mean_interval(chosen["not confusing"], within=(0, 1)),
+            0.95,
+        ),
+        at_most(
+            "furthest from one half", mean_interval(chosen["from one half"], within=(0, 1)), 0.05
+        ),
+    ],
+)
+
+# %% tags=["hide-input"]
+fig, ax = figure()
+curves(ax, stage_two.astype({"T": str}), "step", "error", hue="T", palette="viridis")
+ax.axhline(0.01, color=COLORS["theory"], ls="--", lw=1)
+ax.set(yscale="log", xlabel="step of stage 2", ylabel="largest chance of error")
+show(
+    fig,
+    "In stage 2 the error waits at one half, then falls below 0.01 at all three temperatures.",
+    stage_two,
+)
+
+# %% [markdown]
+# Stage 2 is the saddle again: a plateau at one half, and then the escape. The same three constants
+# serve at all three temperatures, as the $\Theta$ demands.
+
+# %%
+final = positional_accuracy(paths[cold][-1], population, temperature=cold).end_to_end.amin(1)
+ledger.claim(
+    "samples.algorithm",
+    checks=[at_least("share of the runs", (final >= 0.99).double().mean(), 0.9)],
+)
+
+# The second step treats all prompts alike, so one prompt speaks for them all.
+one_prompt = take_census(tables[0], all_sequences(tables[0])[:1]).to(device)
+second = positional_accuracy(paths[cold], one_prompt, temperature=cold).answer[..., 0]
+ledger.claim(
+    "samples.second-step",
+    checks=[at_least("least probability", mean_interval(second[1:].amin(0), within=(0, 1)), 0.99)],
+)
+
+# %%
+longer = algorithm_one(draw(cold), cold, patience=3 * patience)
+ends = stack([paths[cold][-1], longer[-1]])
+least = positional_accuracy(ends, population, temperature=cold).relation.amin((1, 2))
+table = half_of_the_maps(large, seeded(seed, "large"))
+train, test = (censuses([table] * 2, 2 * tests, label) for label in ("large train", "large test"))
+at_scale = positional_accuracy(algorithm_one(train, cold)[-1], test, temperature=cold).end_to_end
+say(
+    f"""Theorem 3 asks for 0.999, on the relation. Our worst run gives its worst prompt
+    {least[0]:.4f}, and {least[1]:.4f} with three times as many steps, whose number the theorem
+    leaves open. Do the constants depend on $n$? With {table.numel():,} facts and only
+    {2 * tests} training prompts, the answer's least probability on fresh ones is
+    {at_scale.min():.4f}."""
+)
+
+# %% [markdown]
+# ## Random relations set a ceiling
+#
+# The paper's experiments draw random relations: 64 of them on 8 subjects for two examples, and 512
+# for three. But two examples can tell at most $8 \cdot 7 = 56$ relations apart. If $m$ relations
+# fit the examples, no model can do better than $1/m$ on that prompt, so the mean of $1/m$ is a
+# ceiling.
+
+
+# %%
+def with_random_relations(examples):
+    count, temperature = {2: (64, 0.05), 3: (512, 0.01)}[examples]
+    generators = [seeded(seed, "ceiling", examples, run) for run in range(runs)]
+    tables = [random_relations(8, count=count, generator=generator) for generator in generators]
+    train, test = (censuses(tables, *data, examples) for data in [(32, "train"), (tests, "test")])
+    model = train_positional(train, temperature=temperature, steps=adam_steps)
+    accuracy = positional_accuracy(model, test, temperature=None).relation.mean(1).cpu()
+    return pd.DataFrame({"ceiling": (1 / test.consistent).mean(1).cpu(), "accuracy": accuracy})
+
+
+trained = sweep(with_random_relations, {"examples": [2, 3]}).groupby("examples")
+show_table(trained.mean().reset_index(), digits=2)
+
+# %% [markdown]
+# From 32 prompts the model learns all that can be learned. The rest is not in the prompt: relations
+# that fit the examples tie exactly, and share the credit.
+
+# %%
+gaps = {k: mean_interval((rows["accuracy"] - rows["ceiling"]).round(12)) for k, rows in trained}
+ledger.claim(
+    "samples.identifiable",
+    checks=[
+        within(f"accuracy minus the ceiling, {k} examples", gap, 0.03, of=0)
+        for k, gap in gaps.items()
+    ],
+)
