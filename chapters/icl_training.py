@@ -2,10 +2,9 @@
 # # Train on some tasks, solve the others
 #
 # A language model can learn a new task from a few examples in its prompt, although it was trained
-# on quite different ones. That suitable weights *exist* is easy to believe; that gradient descent
-# *finds* them, through a softmax and a ReLU, is the hard part, and Li et al. prove it for a
-# transformer of one layer. In this chapter we train that transformer, and take away the theorem's
-# conditions one at a time to see which of them matter.
+# on quite different ones. That suitable weights *exist* is easy to believe. Li et al. prove that
+# gradient descent *finds* them, through a softmax and a ReLU, in a transformer of one layer. We
+# train that transformer on some of 30 small classification tasks, and test it on the others.
 
 # %% tags=["parameters"]
 profile = "laptop"
@@ -35,22 +34,17 @@ from iclbook.icl import (
 )
 from iclbook.lab import (
     COLORS,
+    Exercise,
     Ledger,
-    above,
     below,
     by_profile,
     curves,
     figure,
-    first_below,
     mean_interval,
     pick_device,
-    power_law_exponent,
-    recorded_sweep,
     say,
     show,
-    show_source,
     show_table,
-    within,
 )
 
 ledger = Ledger("icl_training", profile, seed)
@@ -97,8 +91,10 @@ show_table(
 # is its answer:
 #
 # $$
-# F = a^\top \operatorname{ReLU}\Big(W_O \sum_{i=1}^{l} W_V\, p_i \,
-#   \operatorname{softmax}_i\big((W_K\, p_i)^\top W_Q\, p_\text{query}\big)\Big).
+# \begin{aligned}
+# w_i &= \operatorname{softmax}_i\big((W_K\, p_i)^\top W_Q\, p_\text{query}\big), \\
+# F &= a^\top \operatorname{ReLU}\Big(W_O \sum_{i=1}^{l} w_i W_V\, p_i\Big).
+# \end{aligned}
 # $$
 #
 # $W_Q$, $W_K$ and $W_V$ start at $0.1\,I$, and $W_O$ is small and Gaussian. The entries of $a$ are
@@ -134,11 +130,24 @@ show_table(
 #
 # ## The mechanism in code
 #
-# Every tensor has a first axis for the *run*, so that independent runs, each with its own patterns,
-# weights and prompts, train as one model.
+# Here is the formula for one prompt. In the package's `OneLayer`, every tensor has a first axis for
+# the *run*, so that independent runs, each with its own patterns, weights and prompts, train as one
+# model. We check that the two agree.
 
-# %% tags=["hide-input"]
-show_source(OneLayer.attention, OneLayer.forward)
+
+# %%
+def output(w_q, w_k, w_v, w_o, a, tokens):
+    examples, query = tokens[:-1], tokens[-1]
+    attention = (examples @ w_k.T @ (w_q @ query)).softmax(0)
+    mixed = w_v @ (attention @ examples)
+    return a @ (w_o @ mixed).relu()
+
+
+fast = OneLayer(source.patterns.width, generators)
+plain = output(
+    fast.w_q[0], fast.w_k[0], fast.w_v[0], fast.w_o[0], fast.a[0], example.tokens()[0, 0]
+)
+say(f"On the prompt above, untrained, they give {plain:.3e} and {fast(example)[0, 0]:.3e}.")
 
 # %% [markdown]
 # `train` is plain SGD, with 64 fresh prompts a step. The function below calls it, and then scores
@@ -146,17 +155,15 @@ show_source(OneLayer.attention, OneLayer.forward)
 
 
 # %%
-def experiment(task_sets, *, steps, learning_rate=learning_rate, **prompt):
+def experiment(task_sets, *, seed, runs, norm, test_size, device, steps, learning_rate, **prompt):
     """Train `runs` models on each named set of tasks, all in one batch: (curves, final scores)."""
     names = np.repeat(list(task_sets), runs)
     generators = run_generators(seed, "training", len(names))
-    patterns = draw_patterns(generators, norm=pattern_norm, device=device)
+    patterns = draw_patterns(generators, norm=norm, device=device)
     seen = torch.stack([task_sets[name] for name in names])
     unseen = torch.stack([unseen_tasks(6, tasks) for tasks in seen])
-    source, held_out = (
-        PromptSource(patterns, seen, **prompt),
-        PromptSource(patterns, unseen, **prompt),
-    )
+    source = PromptSource(patterns, seen, **prompt)
+    held_out = PromptSource(patterns, unseen, **prompt)
 
     model = OneLayer(patterns.width, generators).to(device)
     history = train(
@@ -188,43 +195,52 @@ task_sets = {
     "18, one pattern left out": all_tasks(5)[:18],
 }
 few_tasks = {"6 balanced": balanced_tasks(6, per_pattern=1)}
-results = [experiment(sets, steps=steps) for sets in (task_sets, few_tasks)]
+settings = {"seed": seed, "runs": runs, "norm": pattern_norm, "test_size": test_size}
+results = [
+    experiment(sets, **settings, device=device, steps=steps, learning_rate=learning_rate)
+    for sets in (task_sets, few_tasks)
+]
 progress, scores = (pd.concat(frames, ignore_index=True) for frames in zip(*results, strict=True))
 task_sets |= few_tasks
 
 # %% tags=["hide-input"]
 roles = ["transformer", "control", "variant", "second variant"]
 palette = {name: COLORS[role] for name, role in zip(task_sets, roles, strict=True)}
+squares = pd.DataFrame(
+    {"tasks": name, "plus": a + 1, "minus": b + 1, "trained": int([a, b] in tasks.tolist())}
+    for name, tasks in task_sets.items()
+    for a, b in all_tasks(6).tolist()
+)
 fig, axes = figure(2, rows=2, height=4.6)
-for ax, (name, tasks) in zip(axes.flat, task_sets.items(), strict=True):
-    grid = pd.DataFrame(0, index=range(1, 7), columns=range(1, 7))
-    for a, b in tasks.tolist():
-        grid.iloc[a, b] = 1
-    colors = ["#dddddd", palette[name]]
-    sns.heatmap(grid, mask=np.eye(6) > 0, cmap=colors, cbar=False, square=True, linewidths=1, ax=ax)
+for ax, (name, rows) in zip(axes.flat, squares.groupby("tasks", sort=False), strict=True):
+    grid = rows.pivot(index="plus", columns="minus", values="trained")
+    sns.heatmap(grid, cmap=["#dddddd", palette[name]], cbar=False, square=True, linewidths=1, ax=ax)
     ax.set(title=name, xlabel="pattern labelled −1", ylabel="pattern labelled +1")
 show(
     fig,
     "Four grids of the 30 tasks, with the training tasks in colour. The balanced sets fill every "
     "row and column equally. The other two leave rows or columns empty.",
+    squares,
 )
 
 # %% [markdown]
 # Each square is a task: coloured ones are trained on, and grey ones are held out. A balanced set
 # has as many coloured squares in every row as in every column.
 
-# %% tags=["hide-input"]
+# %% tags=["hide-input", "opening"]
 fig, axes = figure(2, height=3.6)
 for ax, measure, name in zip(axes, ["hinge", "error"], ["hinge loss", "error"], strict=True):
     curves(ax, progress, "step", measure, hue="tasks", palette=palette, within=(0, np.inf))
     ax.set(xlabel="SGD step", ylabel=f"{name} on unseen tasks", ylim=(-0.03, 1.08))
     ax.get_legend().remove()
 axes[1].axhline(0.5, color=COLORS["chance"], ls=":", label="chance")
-fig.legend(*axes[1].get_legend_handles_labels(), loc="outside lower center", ncols=3)
+legend = axes[1].get_legend_handles_labels()
+fig.legend(*legend, title="training tasks, of the 30", loc="outside lower center", ncols=3)
 show(
     fig,
     "Hinge loss and error on unseen tasks during training. The loss stays at 1 for hundreds of "
     "steps and then drops: to zero for both balanced sets, and only part of the way for the others.",
+    progress,
 )
 
 # %% [markdown]
@@ -245,22 +261,20 @@ show_table(table.iloc[:, [0, 2, 1, 3]].round(4).reset_index(names="training task
 
 # %%
 unseen = dict(list(scores.query("test == 'unseen'").groupby("tasks")))
+loss = mean_interval(unseen["18 balanced"].hinge, within=(0, np.inf))
+error = mean_interval(unseen["18 balanced"].error, within=(0, 1))
 ledger.claim(
-    "icl.unseen-tasks",
-    "Training on a small share of the tasks gives near-zero error on the others.",
-    source="Li's talk, Theorem 1",
-    criterion="Trained on 18 balanced tasks of 30, the fewest that reach the theorem's share, the "
-    "model has a hinge loss under 0.05 and an error under 0.01 on the other 12.",
-    checks=[
-        below(
-            "hinge loss", mean_interval(unseen["18 balanced"].hinge, within=(0, float("inf"))), 0.05
-        ),
-        below("error", mean_interval(unseen["18 balanced"].error, within=(0, 1)), 0.01),
-    ],
-    expected="holds",
-    headline=True,
-    setting="source",
+    "icl.unseen-tasks", checks=[below("hinge loss", loss, 0.05), below("error", error, 0.01)]
 )
+
+# %% tags=["opening"]
+say(
+    f"""The theorem says that training on 18 evenly spread tasks brings the loss on the other 12
+    near zero. Ours goes from about 1 to {loss.value:.4f}, with {error.value:.2%} of the answers
+    wrong (verdict: **{ledger.verdict("icl.unseen-tasks")}**)."""
+)
+
+# %% tags=["hide-input"]
 say(
     f"""With only 6 balanced tasks, under half of the share that the theorem asks for, the hinge loss
     on the other 24 is {unseen["6 balanced"].hinge.mean():.4f} and the error
@@ -268,178 +282,14 @@ say(
 )
 
 # %% [markdown]
-# ### Further checks
+# The [checks](checks/icl_training.ipynb) take the theorem's three conditions one at a time.
 #
-# **Coverage** is another matter. A pattern that is never in a task is never a query, so nothing
-# teaches it to attend to itself. A pattern that has only ever been $-1$ can be answered from
-# memory, without reading a label. The balanced set is the control here.
-
-# %%
-ledger.claim(
-    "icl.coverage",
-    "Generalisation needs training tasks that cover every pattern with both labels.",
-    source="Li's talk, Theorem 1",
-    criterion="With as many tasks but poor coverage, the error on unseen tasks is over 0.1.",
-    checks=[
-        above(
-            f"error with {name.replace(',', ' tasks,')}",
-            mean_interval(unseen[name].error, within=(0, 1)),
-            0.1,
-        )
-        for name in ["18, two patterns never +1", "18, one pattern left out"]
-    ],
-    expected="holds",
-    setting="source",
-)
-
-# %% [markdown]
-# **The length of a prompt.** Copying needs something to copy. The chance that no example matches
-# the query is $(1 - \alpha/2)^l \approx e^{-\alpha l/2}$, so $l = c/\alpha$ examples keep it small
-# at every $\alpha$. We train and test with that length. As a control we train on prompts of a
-# single example, where the softmax is always 1 and attention gets no gradient.
-
-# %%
-alphas = [0.2, 0.4, 0.6, 0.8]
-lengths = {alpha: max(1, round(length_factor / alpha)) for alpha in alphas}
-# A smaller α gets more time.
-trials = {
-    f"α = {alpha}": {
-        "alpha": alpha,
-        "length": length,
-        "steps": round(steps * (1 + 1.6 / alpha) / 3),
-    }
-    for alpha, length in lengths.items()
-}
-trials["one example"] = {"length": 1, "steps": steps}
-trials["double step"] = trials["α = 0.4"] | {"steps": steps, "learning_rate": 2 * learning_rate}
-
-
-def train_with(trial):
-    timeline, final = experiment({"18 balanced": task_sets["18 balanced"]}, **trials[trial])
-    return pd.concat([timeline.assign(test="on the way"), final]).drop(columns="tasks")
-
-
-tried, evidence = recorded_sweep("icl-training-prompts", train_with, {"trial": list(trials)})
-outcomes = dict(list(tried.groupby("trial")))
-finals = {alpha: outcomes[f"α = {alpha}"] for alpha in alphas}
-
-# %% tags=["hide-input"]
-settings = [(alpha, lengths[alpha], finals[alpha]) for alpha in alphas]
-settings.append((0.8, 1, outcomes["one example"]))
-rows = [
-    {
-        "α": alpha,
-        "examples": length,
-        "hinge loss": final.query("test == 'unseen'").hinge.mean(),
-        "error": final.query("test == 'unseen'").error.mean(),
-        "error at α = 0.8 with 20 examples": final.query("test == 'standard'").error.mean(),
-    }
-    for alpha, length, final in settings
-]
-show_table(pd.DataFrame(rows).round(4))
-
-# %% [markdown]
-# Each row is one way to train, tested on unseen tasks. The last column gives every model the same
-# generous prompts, and so shows whether it has learned the rule. The last row is the control.
-
-# %%
-ledger.claim(
-    "icl.training-length",
-    "Training prompts of the order of 1/α examples suffice.",
-    source="Li's talk, Theorem 1",
-    criterion=f"With {length_factor:g}/α examples in training and in testing, the error on unseen "
-    "tasks is under 0.05 at every α.",
-    checks=[
-        below(
-            f"error at α = {alpha}",
-            mean_interval(final.query("test == 'unseen'").error, within=(0, 1)),
-            0.05,
-        )
-        for alpha, final in finals.items()
-    ],
-    expected="holds",
-    evidence=evidence,
-    setting="source",
-)
-
-# %% [markdown]
-# **The number of steps.** The same runs tell us how long the wait is. We note when each run's hinge
-# loss first falls to 0.1, and fit a power of $\alpha$. The law is for a fixed step size, so as a
-# control we halve $\alpha$ and double the step.
-
-
-# %%
-def steps_needed(timeline):
-    losses = timeline.pivot(index="run", columns="step", values="hinge")
-    return first_below(losses.columns, losses, 0.1)
-
-
-timelines = {alpha: rows.dropna(subset="step") for alpha, rows in finals.items()}
-waits = pd.DataFrame({alpha: steps_needed(timeline) for alpha, timeline in timelines.items()})
-exponent = power_law_exponent(alphas, waits)
-all_finished = all(t.groupby("run").hinge.min().max() <= 0.1 for t in timelines.values())
-
-hurried = outcomes["double step"].dropna(subset="step")
-control = power_law_exponent([0.4, 0.8], np.stack([steps_needed(hurried), waits[0.8]], axis=1))
-
-# %% tags=["hide-input"]
-fig, (left, right) = figure(2)
-for alpha, color in zip(alphas, sns.color_palette("viridis", 4), strict=True):
-    style = {"color": color, "label": f"α = {alpha}", "within": (0, np.inf)}
-    curves(left, timelines[alpha], "step", "hinge", **style)
-left.set(xlabel="SGD step", ylabel="hinge loss on unseen tasks", ylim=(-0.05, 1.1))
-left.legend(loc="upper right", handlelength=0.8, borderaxespad=0)
-long = waits.melt(var_name="alpha", value_name="steps")
-curves(right, long, "alpha", "steps", marker="o", color=COLORS["transformer"], label="measured")
-law = waits[0.8].mean() * (np.array(alphas) / 0.8) ** (-2 / 3)
-right.plot(alphas, law, "--", color=COLORS["theory"], label=r"$\propto \alpha^{-2/3}$")
-right.set(xscale="log", yscale="log", xlabel="α", ylabel="steps to a loss of 0.1")
-right.set_xticks(alphas, labels=alphas)
-right.set_xticks([], minor=True)
-right.yaxis.set_major_formatter("{x:.0f}")
-right.yaxis.set_minor_formatter("{x:.0f}")
-right.legend()
-show(
-    fig,
-    "Left: loss curves for four values of alpha, which fall later as alpha shrinks. Right: the steps "
-    "needed against alpha on logarithmic axes, a little steeper than the line of slope minus two thirds.",
-)
-
-# %% [markdown]
-# A smaller $\alpha$ lengthens the wait, and leaves the fall as sudden as before. On the right both
-# axes are logarithmic, so a power law is a straight line. The theorem gives no constant: its line
-# is drawn through our last point. It states the number of steps as a $\Theta$, and we test both
-# sides of that: a flatter line would count against it, as a steeper one would.
-
-# %%
-ledger.claim(
-    "icl.steps",
-    "The steps of training grow as α to the power −2/3.",
-    source="Li's talk, Theorem 1",
-    criterion="The fitted exponent of the steps to a hinge loss of 0.1 is within 0.25 of −2/3.",
-    checks=[within("exponent", exponent, 0.25, of=-2 / 3)],
-    expected="holds",
-    out_of_scope=None if all_finished else "Some runs never reached a hinge loss of 0.1.",
-    evidence=evidence,
-    setting="source",
-    disclosure="We fit on prompts of c/α examples, having seen that one fixed length gives a steeper "
-    "exponent, and we went from 6 runs to 5 with the interval in view.",
-)
-say(
-    f"""The fitted exponent is {exponent:.2f}. In the control, where a larger step makes up for the
-    smaller α, it is {control:.2f}."""
-)
-
-# %% [markdown]
 # ## What differs from the source
 #
 # - **The numbers are our choice.** We follow Hongkang Li's talk of October 2024 on [Li et al. (ICML
 #   2024)](https://arxiv.org/abs/2402.15607), which states the model and the theorems but no sizes,
 #   step size or initial scales. Our $q$ has 10 dimensions.
 # - **Every batch is fresh.** The talk minimises the loss over a fixed sample of prompts.
-# - **The exponent is measured over a factor of 4 in $\alpha$**, with prompts of $c/\alpha$
-#   examples. At one fixed length it is steeper, because a prompt with few matches also slows
-#   training. So we find a power law with an exponent near $-2/3$, and not that exact value.
 # - **We do not vary the batch size** or the number of patterns, which the theorem also speaks of.
 #
 # The [next chapter](icl_mechanism.ipynb) opens the trained model, to see whether it really matches
@@ -447,17 +297,7 @@ say(
 #
 # ## Exercises
 #
-# **1. Easy.** How many examples does it take for a 99% chance that one matches the query, at
-# $\alpha = 0.8$ and at $\alpha = 0.2$?
-#
-# <details><summary>Solution</summary>
-#
-# We need $(1 - \alpha/2)^l \le 0.01$. That gives $l = 10$ at $\alpha = 0.8$ and $l = 44$ at
-# $\alpha = 0.2$: about four times as many, as the rule $c/\alpha$ says.
-#
-# </details>
-#
-# **2. Medium.** Suppose that the model with one pattern left out is perfect when the query has one
+# **1. Medium.** Suppose that the model with one pattern left out is perfect when the query has one
 # of the other five, and guesses otherwise. Predict its error on the unseen tasks.
 #
 # <details><summary>Solution</summary>
@@ -469,7 +309,7 @@ say(
 #
 # </details>
 #
-# **3. Medium.** Predict what `pattern_norm = 1.0` does to the loss curves, and then try it.
+# **2. Medium.** Predict what `pattern_norm = 1.0` does to the loss curves, and then try it.
 #
 # <details><summary>Solution</summary>
 #
@@ -478,5 +318,28 @@ say(
 #
 # </details>
 #
-# Knobs worth turning: `learning_rate`, `pattern_norm` and `length_factor`. With a factor of 2,
-# watch the last two columns of the table of prompt lengths part ways.
+# **3. In code.** Write the rule that the model is said to learn: raise the logit of the matching
+# examples by $s$, and average the labels with the softmax.
+
+
+# %%
+def my_label(patterns, labels, query, s):
+    """The mean of `labels` (l) under attention, where `patterns` (l) and `query` are indices."""
+    # Your code goes here.
+
+
+short = torch.tensor([0, 1, 1, 2]), torch.tensor([1.0, -1.0, -1.0, 1.0])
+cases = [(*short, query, s) for query, s in [(0, 0.0), (0, np.log(5)), (1, np.log(3)), (1, 20.0)]]
+exercise = Exercise(cases, [0.0, 0.5, -0.5, -1.0])
+exercise.check(my_label)
+
+
+# %% tags=["solution"]
+def solution(patterns, labels, query, s):
+    return (s * (patterns == query)).softmax(0) @ labels
+
+
+exercise.confirm(solution)
+
+# %% [markdown]
+# Knobs worth turning: `learning_rate` and `pattern_norm`, and for the checks `length_factor`.

@@ -1,15 +1,12 @@
 import math
 
 import pytest
-import torch
 from torch.testing import assert_close
 
 from iclbook.icl import (
-    MultiLayer,
     OneLayer,
     PromptSource,
     all_tasks,
-    describe_layers,
     describe_neurons,
     matching_attention,
     pattern_alignment,
@@ -32,17 +29,6 @@ def test_alignment_at_initialisation_has_its_closed_form(patterns, generators):
     assert alignment["keys"] == pytest.approx(math.asinh(5 / math.sqrt(10 / 9)) / 5, abs=0.005)
 
 
-def test_flat_attention_gives_matches_their_share(patterns, source, generators):
-    model = MultiLayer(patterns.width, generators, length=source.length).double()
-    for network in model.networks:
-        network.blocks[1].attention.project.weight.data.zero_()
-    prompts = source.draw(10, generators)
-    shares = prompts.matches.double().mean((1, 2))[:, None].expand(-1, 2)
-    attention = matching_attention(model, prompts)
-    assert_close(attention[:, 1], shares)
-    assert not torch.allclose(attention[:, 0], shares)
-
-
 def test_neurons_are_described_by_their_rows_of_the_product(model, patterns):
     feature = patterns.dictionary[:, :1].expand(-1, 12, -1)
     rows = feature + model.a.sign()[..., None] * patterns.dictionary[:, -1:]
@@ -53,16 +39,3 @@ def test_neurons_are_described_by_their_rows_of_the_product(model, patterns):
     assert neurons.query("run == 2 and neuron == 5").norm.item() == pytest.approx(
         model.w_o[2, 5].norm().item()
     )
-
-
-def test_a_layers_path_is_what_its_neurons_read_of_a_lone_token(patterns, generators):
-    deep = MultiLayer(patterns.width, generators, length=1, layers=2).double()
-    network = deep.networks[1]
-    block = network.blocks[1]
-    # A lone token gets all the attention, and the biases start at zero.
-    tokens = network.read_in(torch.eye(patterns.width).double())[:, None]
-    rows = block.expand(block.attention(tokens, 1))[:, 0].T
-    described = describe_layers(deep, patterns).query("run == 1 and layer == 2")
-    label = torch.cosine_similarity(rows[:, -len(patterns.label[1]) :], patterns.label[1], dim=-1)
-    assert_close(torch.tensor(described.norm.to_numpy()), rows.norm(dim=-1))
-    assert_close(torch.tensor(described.label.to_numpy()), label)

@@ -6,7 +6,6 @@ from torch.testing import assert_close
 
 from iclbook.benchmarks.icl import train_in_turn, train_together
 from iclbook.icl import (
-    MultiLayer,
     OneLayer,
     PromptSource,
     balanced_tasks,
@@ -82,17 +81,6 @@ def test_hinge_and_error_at_a_known_margin(source, generators, margin, hinge, er
     assert scores.to_dict("list") == {"run": [0, 1, 2], "hinge": [hinge] * 3, "error": [error] * 3}
 
 
-def test_each_deep_network_reads_its_own_runs_query(patterns, source, generators):
-    model = MultiLayer(patterns.width, generators, length=9).double()
-    prompts = source.draw(4, generators)
-    for network, tokens, outputs in zip(
-        model.networks, prompts.tokens(), model(prompts), strict=True
-    ):
-        assert_close(outputs, network(tokens)[:, -1, 0])
-    assert_close(model.attention(prompts).sum(-1), torch.ones(3, 3, 2, 4).double())
-    assert model.networks[0].blocks[0].expand.weight.std().item() == pytest.approx(32**-0.5, 0.05)
-
-
 @pytest.mark.parametrize(
     ("settings", "cause"),
     [
@@ -112,7 +100,7 @@ def test_a_model_refuses_prompts_of_another_shape(source, generators):
     with pytest.raises(ValueError, match="1 in the model and 3 in the prompts"):
         OneLayer(40, generators[:1])(prompts)
     with pytest.raises(ValueError, match="width 32, got 40"):
-        MultiLayer(32, generators, length=7)(prompts)
+        OneLayer(32, generators)(prompts)
 
 
 def test_output_signs_alternate_or_are_each_runs_own_coin_flips(generators):

@@ -5,29 +5,24 @@ whatever is random takes one generator for each run.
 """
 
 from iclbook.icl.baselines import baseline_errors
-from iclbook.icl.mechanism import (
-    describe_layers,
-    describe_neurons,
-    matching_attention,
-    pattern_alignment,
-)
-from iclbook.icl.models import MultiLayer, OneLayer
+from iclbook.icl.generators import run_generators
+from iclbook.icl.mechanism import describe_neurons, matching_attention, pattern_alignment
+from iclbook.icl.models import OneLayer
 from iclbook.icl.patterns import draw_patterns, shift_patterns
 from iclbook.icl.prompts import PromptSource, shifted_prompts
 from iclbook.icl.pruning import large_neurons, prune, pruning_ranks
-from iclbook.icl.runs import run_generators
+from iclbook.icl.runs import RUNS
 from iclbook.icl.tasks import all_tasks, balanced_tasks, unseen_tasks
 from iclbook.icl.three_layers import study_three_layers
 from iclbook.icl.training import evaluate, train
 
 __all__ = [
-    "MultiLayer",
+    "RUNS",
     "OneLayer",
     "PromptSource",
     "all_tasks",
     "balanced_tasks",
     "baseline_errors",
-    "describe_layers",
     "describe_neurons",
     "draw_patterns",
     "evaluate",

@@ -5,29 +5,25 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from iclbook.icl.models import MultiLayer, OneLayer
+from iclbook.icl.generators import require_same_runs
+from iclbook.icl.models import OneLayer
 from iclbook.icl.patterns import Patterns
 from iclbook.icl.prompts import Prompts
 from iclbook.icl.pruning import large_neurons
-from iclbook.icl.runs import require_same_runs
 
 
 @torch.no_grad()
-def matching_attention(model: OneLayer | MultiLayer, prompts: Prompts) -> Tensor:
-    """The mean share of the query's attention that goes to examples with its own pattern.
-
-    The result is on the CPU: (runs,) for one layer, and (runs, layers, heads) for several.
-    """
-    attention = model.attention(prompts)
-    shares = torch.einsum("r...pe,rpe->r...p", attention, prompts.matches.to(attention))
-    return shares.mean(-1).cpu()
+def matching_attention(model: OneLayer, prompts: Prompts) -> Tensor:
+    """The mean share of attention on the examples with the query's pattern: (runs,), on the CPU."""
+    attention = model.attention(prompts)  # (runs, prompts, examples)
+    return (attention * prompts.matches).sum(-1).mean(-1).cpu()
 
 
 @torch.no_grad()
 def pattern_alignment(model: OneLayer, prompts: Prompts) -> pd.DataFrame:
     """One row a run: the mean cosine of W_Q p (`queries`) and W_K p (`keys`) with p's own μ."""
     require_same_runs(model=len(model.a), prompts=len(prompts.answers))
-    tokens, relevant = prompts.tokens(), prompts.relevant_parts()
+    tokens, relevant = prompts.tokens(), prompts.rows(prompts.relevant)
 
     def cosine(matrix: Tensor, which: slice) -> list[float]:
         projected = tokens[:, :, which].flatten(1, 2) @ matrix.mT
@@ -38,19 +34,13 @@ def pattern_alignment(model: OneLayer, prompts: Prompts) -> pd.DataFrame:
     return pd.DataFrame({"run": range(len(tokens)), "queries": queries, "keys": keys})
 
 
-def _cosines(rows: Tensor, patterns: Patterns) -> dict[str, Tensor]:
+def cosines(rows: Tensor, patterns: Patterns) -> dict[str, Tensor]:
     """How the two parts of `rows` (runs, neurons, width) align with the mean pattern and with q."""
     feature, label = rows.split([patterns.relevant.shape[-1], patterns.label.shape[-1]], dim=-1)
     return {
         "feature": F.cosine_similarity(feature, patterns.relevant.mean(1, keepdim=True), dim=-1),
         "label": F.cosine_similarity(label, patterns.label[:, None], dim=-1),
     }
-
-
-def _table(columns: dict[str, Tensor], **axes: range) -> pd.DataFrame:
-    index = pd.MultiIndex.from_product(list(axes.values()), names=list(axes))
-    table = {name: values.flatten().cpu().numpy() for name, values in columns.items()}
-    return pd.DataFrame(table, index=index).reset_index()
 
 
 @torch.no_grad()
@@ -67,19 +57,8 @@ def describe_neurons(model: OneLayer, patterns: Patterns) -> pd.DataFrame:
         "sign": model.a.sign().long(),
         "norm": model.w_o.norm(dim=-1),
         "large": large_neurons(model),
-        **_cosines(model.w_o @ model.w_v, patterns),
+        **cosines(model.w_o @ model.w_v, patterns),
     }
-    return _table(columns, run=range(runs), neuron=range(neurons))
-
-
-@torch.no_grad()
-def describe_layers(model: MultiLayer, patterns: Patterns) -> pd.DataFrame:
-    """Like `describe_neurons`, for each `neuron` of each `layer` of each `run`.
-
-    `norm`, `feature` and `label` all describe the neuron's row of `MultiLayer.value_paths`.
-    """
-    require_same_runs(model=len(model.networks), patterns=len(patterns.label))
-    rows = model.value_paths()
-    columns = {"norm": rows.norm(dim=-1), **_cosines(rows.flatten(1, 2), patterns)}
-    runs, layers, neurons, _ = rows.shape
-    return _table(columns, run=range(runs), layer=range(1, layers + 1), neuron=range(neurons))
+    index = pd.MultiIndex.from_product([range(runs), range(neurons)], names=["run", "neuron"])
+    table = {name: values.flatten().cpu().numpy() for name, values in columns.items()}
+    return pd.DataFrame(table, index=index).reset_index()

@@ -8,7 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from iclbook.icl.runs import Generators, draw_each, require_same_runs
+from iclbook.icl.generators import Generators, draw_each, require_same_runs
 from iclbook.lab.guards import check_positive
 
 

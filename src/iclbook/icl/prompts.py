@@ -7,8 +7,8 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
+from iclbook.icl.generators import Generators, draw_each, require_same_runs
 from iclbook.icl.patterns import Patterns, shift_patterns
-from iclbook.icl.runs import Generators, draw_each, require_same_runs
 from iclbook.icl.tasks import all_tasks, check_tasks
 from iclbook.lab.arrays import holds_arrays
 from iclbook.lab.guards import check_positive
@@ -34,7 +34,8 @@ class Prompts:
         """Which examples have the query's relevant pattern: (runs, prompts, examples)."""
         return self.relevant[..., :-1] == self.relevant[..., -1:]
 
-    def _rows(self, indices: Tensor) -> Tensor:
+    def rows(self, indices: Tensor) -> Tensor:
+        """Rows of each run's dictionary: from (runs, ...) to (runs, ..., width)."""
         dictionary = self.patterns.dictionary
         runs, rows, width = dictionary.shape
         offsets = rows * torch.arange(runs, device=indices.device)[:, None]
@@ -43,7 +44,7 @@ class Prompts:
 
     def _inputs(self, which: int | slice) -> Tensor:
         relevant, irrelevant = self.relevant[..., which], self.irrelevant[..., which]
-        return self._rows(relevant).addcmul_(self.noise[..., which, None], self._rows(irrelevant))
+        return self.rows(relevant).addcmul_(self.noise[..., which, None], self.rows(irrelevant))
 
     def query(self) -> Tensor:
         """The query's token: (runs, prompts, width)."""
@@ -54,10 +55,6 @@ class Prompts:
         tokens = self._inputs(slice(None))
         tokens[:, :, :-1] += self.labels[..., None] * self.patterns.dictionary[:, None, -1:]
         return tokens
-
-    def relevant_parts(self) -> Tensor:
-        """The part (μ, 0) of each token, in the shape of `tokens`."""
-        return self._rows(self.relevant)
 
     def dot(self, vectors: Tensor) -> Tensor:
         """pᵢ·v for each example i: from (runs, prompts, width) to (runs, prompts, examples)."""

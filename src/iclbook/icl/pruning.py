@@ -6,8 +6,8 @@ import torch
 from sklearn.cluster import KMeans
 from torch import Tensor, nn
 
+from iclbook.icl.generators import Generators, draw_each, require_same_runs
 from iclbook.icl.models import OneLayer
-from iclbook.icl.runs import Generators, draw_each, require_same_runs
 from iclbook.lab.arrays import takes_arrays
 
 RULES = ("smallest first", "sign-balanced", "random", "largest first")

@@ -1,29 +1,80 @@
-"""Independent runs that share a batch. Every tensor of this part has the run as its first axis."""
+"""This part's recorded runs."""
 
-from collections.abc import Callable, Sequence
+from random import Random
 
-import torch
-from torch import Tensor
-
-from iclbook.lab import seeded
-from iclbook.lab.guards import check_positive
-
-Generators = Sequence[torch.Generator]
+from iclbook.icl.baselines import CLASSIFIERS, contest
+from iclbook.icl.three_layers import WATCHED, study_three_layers
+from iclbook.lab.recorded import Recording, Tables
+from iclbook.lab.runs import Run
 
 
-def run_generators(seed: int, label: str, runs: int) -> list[torch.Generator]:
-    """One generator for each run, so that a run is the same whichever others share its batch."""
-    check_positive(runs=runs)
-    return [seeded(seed, label, run) for run in range(runs)]
+def _first_steps(run: Run, recording: Recording, random: Random) -> Tables:
+    """One model, before and after its first 10 steps."""
+    point = {axis: random.choice(values) for axis, values in run.grid.items()}
+    tables = run.compute(**point, **{**run.settings, "steps": 10, "test_prompts": 2})
+    return {
+        "progress": tables["progress"].set_index(["tasks", "seed", "test", "step"]),
+        "layers": tables["layers"].set_index(["tasks", "seed", "layer", "step"]),
+    }
 
 
-def draw_each(sampler: Callable[..., Tensor], generators: Generators, *shape: int) -> Tensor:
-    """`sampler(shape)` from each generator: (runs, *shape), on the CPU."""
-    check_positive(runs=len(generators))
-    return torch.stack([sampler(shape, generator=generator) for generator in generators])
+def _one_classifier(run: Run, recording: Recording, random: Random) -> Tables:
+    """One model, against one of the classifiers."""
+    seed, method = random.choice(run.grid["seed"]), random.choice([*run.settings["classifiers"]])
+    only = {"classifiers": {method: run.settings["classifiers"][method]}}
+    rows = run.compute(seed, **{**run.settings, **only})["mistakes"].assign(seed=seed)
+    # As floats, counts are compared by how far they are apart.
+    keys = ["seed", "alpha", "length", "matched", "method"]
+    return {"mistakes": rows.set_index(keys).astype(float)}
 
 
-def require_same_runs(**counts: int) -> None:
-    if len(set(counts.values())) > 1:
-        found = " and ".join(f"{count} in the {name}" for name, count in counts.items())
-        raise ValueError(f"the number of runs must match, got {found}")
+_THREE_LAYERS = Run(
+    "icl-three-layers",
+    study_three_layers,
+    {"tasks_per_pattern": [1, 3], "seed": range(12)},
+    settings={
+        "heads": 2,
+        "steps": 2000,
+        "watched": WATCHED,
+        "watched_prompts": 400,
+        "test_prompts": 4000,
+    },
+    tiny={
+        "tasks_per_pattern": [3],
+        "seed": [0],
+        "steps": 11,
+        "watched_prompts": 8,
+        "test_prompts": 6,
+    },
+    long=True,
+    sample=_first_steps,
+    tolerance=0.01,
+)
+_BASELINES = Run(
+    "icl-baselines",
+    contest,
+    {"seed": range(6)},
+    settings={
+        "alphas": [0.6, 0.8],
+        "lengths": [6, 12, 20],
+        "noise": 1.0,
+        "prompts": 2000,
+        "steps": 1500,
+        "learning_rate": 1.0,
+        # A rehearsal sees only their answers, since their fitted weights depend on the version.
+        "classifiers": CLASSIFIERS,
+    },
+    # With a large step, some margins pass the hinge's corner.
+    tiny={
+        "seed": [0],
+        "alphas": [0.6],
+        "lengths": [4],
+        "prompts": 16,
+        "steps": 50,
+        "learning_rate": 25.0,
+    },
+    long=True,
+    sample=_one_classifier,
+    tolerance=0.03,
+)
+RUNS = {run.name: run for run in (_THREE_LAYERS, _BASELINES)}

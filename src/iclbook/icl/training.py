@@ -7,8 +7,8 @@ import pandas as pd
 import torch
 from torch import Tensor, nn
 
+from iclbook.icl.generators import Generators
 from iclbook.icl.prompts import Prompts, PromptSource
-from iclbook.icl.runs import Generators
 from iclbook.lab.guards import check_positive
 
 Model = TypeVar("Model", bound=nn.Module)

@@ -1,0 +1,307 @@
+# %% [markdown]
+# # Checks: what pruning saves, and what it costs
+#
+# [The chapter](../icl_pruning.ipynb) deleted the small neurons. Here are the rest of its theorem,
+# and the talk's experiments on pruning more than those.
+
+# %%
+import timeit
+
+import numpy as np
+import pandas as pd
+import seaborn as sns
+import torch
+
+from iclbook.icl import (
+    OneLayer,
+    PromptSource,
+    describe_neurons,
+    draw_patterns,
+    evaluate,
+    prune,
+    pruning_ranks,
+    run_generators,
+)
+from iclbook.lab import (
+    COLORS,
+    Run,
+    above,
+    at_least,
+    curves,
+    difference_interval,
+    figure,
+    mean_interval,
+    ratio_interval,
+    say,
+    show,
+    show_table,
+)
+
+# %% [markdown]
+# ## What is saved
+#
+# Here are the size of one model, and the time for a forward pass on a CPU. Attention is not pruned,
+# so both shrink more slowly than the layer, and at 20% the time saved can be lost in the noise.
+# Times vary with the computer and its load.
+
+# %% tags=["hide-input"]
+timed = run_generators(seed, "timing", 1)
+prompts = PromptSource(draw_patterns(timed), seen).draw(test_size, timed)
+whole = OneLayer(patterns.width, timed)  # size and time depend on the shapes alone
+sizes = {
+    percent: prune(whole, torch.arange(neurons)[None] < neurons * percent // 100)
+    for percent in [0, 20, 40, 80]
+}
+with torch.no_grad():
+    # Taking turns gives every size the same share of any disturbance.
+    seconds = np.min(
+        [
+            [timeit.timeit(lambda m=m: m(prompts), number=1) for m in sizes.values()]
+            for _ in range(30)
+        ],
+        axis=0,
+    )
+weights = np.array(
+    [sum(tensor.numel() for tensor in m.state_dict().values()) for m in sizes.values()]
+)
+scores = (
+    by_rule.query("rule == 'smallest first'")
+    .groupby("percent")[["hinge", "error"]]
+    .mean()
+    .loc[list(sizes)]
+)
+table = {
+    "pruned": [f"{percent}%" for percent in sizes],
+    "weights": weights,
+    "size saved": [f"{saved:.0%}" for saved in 1 - weights / weights[0]],
+    "µs a prompt": 1e6 * seconds / test_size,
+    "time saved": [f"{saved:.0%}" for saved in 1 - seconds / seconds[0]],
+    "hinge loss": scores.hinge.round(4).to_numpy(),
+    "error": scores.error.round(4).to_numpy(),
+}
+show_table(pd.DataFrame(table))
+
+# %% [markdown]
+# ## Two groups
+#
+# Clustering always returns two clusters, so we ask that both be sizeable and far apart.
+
+
+# %%
+def separation(model):
+    medians = describe_neurons(model, patterns).pivot_table("norm", "run", "large", "median")
+    return ratio_interval(medians[True], medians[False])
+
+
+ledger.claim(
+    "pruning.two-groups",
+    checks=[
+        at_least("share of large neurons", mean_interval(large.float().mean(1)), 0.05),
+        at_least("share of small neurons", mean_interval((~large).float().mean(1)), 0.05),
+        at_least("ratio of the medians", separation(model), 3),
+    ],
+)
+say(
+    f"""Before training, the same clustering gives a large group whose median norm is only
+    {separation(history[0]):.2f} times the small group's."""
+)
+
+# %% [markdown]
+# ## The large neurons matter
+#
+# We prune a share $R$ of them in the gentlest order, smallest first, and leave the small group in
+# place. As a control we prune that share of the small group instead.
+
+# %%
+place, prompts = pruning_ranks(model, "smallest first"), tests["in domain"]
+shares, hurt, spared = [0.2, 0.4, 0.6, 0.8], {}, {}
+for share in shares:
+    of_large = large & (place < small_count + share * (neurons - small_count))
+    hurt[share] = evaluate(prune(model, of_large), prompts)
+    spared[share] = evaluate(prune(model, place < share * small_count), prompts)
+
+ledger.claim(
+    "pruning.large-hurts",
+    checks=[
+        at_least(f"hinge loss at R = {share}", mean_interval(hurt[share].hinge), share / 2)
+        for share in shares
+    ],
+)
+say(
+    f"""The error at $R = 0.6$ is {hurt[0.6].error.mean():.4f}: mistakes begin where the order by
+    norm has taken most neurons of one sign. In the control the hinge loss at $R = 0.8$ is
+    {spared[0.8].hinge.mean():.4f}."""
+)
+
+# %% [markdown]
+# ## Magnitude against random pruning
+#
+# The talk's Figure 14 compares the two by their *error* out of domain. Read by eye, it is 0.007
+# unpruned, and 0.03 against 0.045 with 40% pruned. The talk does not give its setting, so our model
+# is a substitute: each of 40 runs is *rewound* to the step at which its error at $\alpha' = 0.6$ was
+# nearest to 0.007, and pruned there, on fresh prompts. It has the same error, but perhaps for
+# another reason, since it is stopped early in the fall of its loss.
+
+
+# %%
+def rewind_and_cut(count, steps, neuron_scale, test_size, target, device, **knobs):
+    """`cut`'s scores of `count` rewound runs, for each `alpha` of the test prompts.
+
+    The other `knobs` act through the chapter's functions, and are here to go on the record.
+    """
+    early, history, _, shifted = train_runs(count, steps, neuron_scale, device)
+    prompts = out_of_domain(shifted, test_size, "rewinding", alpha=0.6)
+    errors = pd.DataFrame({step: evaluate(past, prompts).error for step, past in history.items()})
+    stops = [history[step].state_dict() for step in (errors - target).abs().idxmin(axis=1)]
+    early.load_state_dict(
+        {name: torch.stack([one[name][run] for run, one in enumerate(stops)]) for name in stops[0]}
+    )
+    frames = []
+    for alpha, orders in {0.6: rules[:3], 0.8: rules[:1], 1.0: rules[:1]}.items():
+        prompts = out_of_domain(shifted, test_size, alpha=alpha)
+        frames.append(cut(early, orders, range(0, 70, 10), prompts).assign(alpha=alpha))
+    return pd.concat(frames)
+
+
+settings = {"steps": steps, "neuron_scale": neuron_scale, "test_size": test_size, "target": 0.007}
+rewinding = Run(
+    "icl-pruning-rewound",
+    rewind_and_cut,
+    {"count": [4 * runs]},
+    settings=settings | {"seed": seed, "coefficient_sum": coefficient_sum},
+    # Tiny runs tell whether the recorded rows are this code's. Large neurons make them learn fast.
+    tiny={"count": [2], "steps": 30, "neuron_scale": 4.0, "test_size": 50},
+    tolerance=0.02,
+)
+rewound = rewinding.rows(device)
+early_cuts = rewound["rows"].query("alpha == 0.6")
+
+# %% tags=["hide-input"]
+fig, (left, right) = figure(2, height=3.7)
+options = {"hue": "rule", "palette": palette}
+curves(left, early_cuts, "percent", "error", style="rule", dashes=dashes, **options)
+left.set(xlabel="neurons pruned (%)", ylabel="error at α′ = 0.6", ylim=(0, None))
+dots = early_cuts.query("percent >= 40")
+sns.scatterplot(dots, x="positive", y="error", s=16, alpha=0.7, legend=False, ax=right, **options)
+right.axhline(0.5, color=COLORS["chance"], ls=":")
+right.set(xlabel="share of positive neurons left", xlim=(-0.03, 1.03))
+fig.legend(*left.get_legend_handles_labels(), loc="outside lower center", ncols=3)
+left.get_legend().remove()
+show(
+    fig,
+    "Left: beyond 30% pruned the error rises for smallest-first pruning, and stays low for random and "
+    "sign-balanced pruning. Right: the error is high only where the neurons left are mostly of one sign.",
+    early_cuts[["rule", "percent", "run", "error", "positive"]],
+)
+
+# %% [markdown]
+# In error, magnitude pruning does not win here: once the small group is gone, it *loses*. On the right each
+# dot is a model with 40% to 60% pruned, and the dotted line is chance. The large neurons have
+# nearly equal norms, and those of one sign tend to be slightly ahead, so ordering by norm removes
+# mostly the other sign. That tilts every output one way, until the model gives the same answer to
+# all prompts. Random pruning keeps the signs level, and so does magnitude pruning that takes them
+# in turn.
+
+# %%
+scores = early_cuts.set_index(["rule", "percent", "run"]).sort_index()
+
+
+def advantage(measure, name):
+    """Checks that random pruning is worse by `measure`."""
+    values = scores[measure]
+    gaps = {
+        p: difference_interval(values["random", p], values["smallest first", p]) for p in [20, 40]
+    }
+    return [above(f"{name} avoided at {percent}%", gap, 0) for percent, gap in gaps.items()]
+
+
+in_hinge = advantage("hinge", "hinge loss")
+ledger.claim(
+    "pruning.beats-random",
+    checks=[*advantage("error", "error"), *in_hinge],
+    partly=("in hinge loss, not in error", in_hinge),
+    evidence=rewound,
+)
+means = early_cuts.groupby(["percent", "rule"]).error.mean()
+say(
+    f"""Unpruned, these models have an error of {means[0, "random"]:.4f}. With 40% pruned it is
+    {means[40, "smallest first"]:.4f} for smallest first, {means[40, "random"]:.4f} for random and
+    {means[40, "sign-balanced"]:.4f} for sign-balanced pruning. The hinge loss, which counts
+    small margins too, is then {scores.hinge["smallest first", 40].mean():.3f} for smallest first and
+    {scores.hinge["random", 40].mean():.3f} for random pruning."""
+)
+
+# %% [markdown]
+# ## Better prompts
+#
+# The talk's Figure 15 repeats magnitude pruning for three shares $\alpha'$ of useful examples, and
+# we do so on the rewound models. We also ask whether a finished model, with 40% of its neurons
+# gone, still gains from longer prompts. There the control is the untrained one.
+
+# %%
+by_alpha = rewound["rows"].query("rule == 'smallest first'")
+pruned, by_prompt, control = without(model, "smallest first", 40), [], []
+for alpha in [0.4, 0.6, 0.8]:
+    for length in [2, 4, 8, 12]:
+        prompts = out_of_domain(shifted, test_size, alpha=alpha, length=length)
+        by_prompt.append(evaluate(pruned, prompts).assign(alpha=alpha, length=length))
+        control.append(evaluate(history[0], prompts).assign(alpha=alpha, length=length))
+by_prompt, control = pd.concat(by_prompt, ignore_index=True), pd.concat(control, ignore_index=True)
+
+# %% tags=["hide-input"]
+shades = dict(zip([0.4, 0.6, 0.8, 1.0], sns.color_palette("viridis", 4), strict=True))
+tables = [
+    by_alpha.query("percent <= 40").assign(model="rewound", length=20),
+    by_prompt.assign(model="finished", percent=40),
+]
+fig, (left, right) = figure(2)
+for ax, table, x in zip([left, right], tables, ["percent", "length"], strict=True):
+    for alpha, rows in table.groupby("alpha"):
+        curves(ax, rows, x, "error", color=shades[alpha], label=f"α′ = {alpha:g}")
+left.set(title="rewound", xlabel="neurons pruned (%)", ylim=(0, None))
+right.axhline(0.5, color=COLORS["chance"], ls=":", label="chance")
+right.set(title="finished, 40% pruned", xlabel="examples", xticks=[2, 4, 8, 12], ylim=(0, 0.55))
+right.legend(loc="upper right", bbox_to_anchor=(1, 0.93))
+show(
+    fig,
+    "Left: at every rate of pruning the error is lower for a larger alpha prime. Right: the pruned "
+    "model's error falls with more examples and with a larger alpha prime.",
+    pd.concat(tables)[["model", "alpha", "length", "percent", "run", "error"]],
+)
+
+# %% [markdown]
+# A better prompt gives attention a stronger label to pass on, which a tilted layer is less likely
+# to overrule. The bands on the left are wide because runs differ in their tilt. The claims compare
+# each run with itself.
+
+
+# %%
+def least_fall(scores, setting, other):
+    """Each run's smallest fall in error from one value of `setting` to the next, at any `other`."""
+    errors = scores.pivot(index=["run", other], columns=setting, values="error")
+    return mean_interval((-errors.diff(axis=1)).min(axis=1).groupby("run").min())
+
+
+errors = by_alpha.pivot(index="run", columns=["percent", "alpha"], values="error")
+gaps = {p: difference_interval(errors[p, 0.6], errors[p, 1.0]) for p in [0, 40]}
+ledger.claim(
+    "pruning.relevance",
+    checks=[above("difference in error", gaps[40], 0)],
+    evidence=rewound,
+)
+say(
+    f"""In the talk, read by eye, the errors at α′ = 0.6 and 1 differ by 0.023. Part of our difference is there without any pruning:
+    {gaps[0]:.4f}."""
+)
+ledger.claim(
+    "pruning.prompt-length",
+    checks=[
+        above("least fall with α′", least_fall(by_prompt, "alpha", "length"), 0),
+        above("least fall with length", least_fall(by_prompt, "length", "alpha"), 0),
+    ],
+)
+say(
+    f"""For the untrained model, the smallest fall in error over a step up is
+    {least_fall(control, "alpha", "length").value:.3f} in α′ and
+    {least_fall(control, "length", "alpha").value:.3f} in length. A negative fall is a rise."""
+)
