@@ -138,6 +138,8 @@ def test_our_rows_are_scored(run, serve, corrigible, iclbook, out):
         ('"format_version": 1', '"format_version": 2', "has format 2"),
         ('"answers"', '"replies"', "not a row of"),
         ('"seed": 0', '"seed": 1', "its settings differ"),
+        ('"label": ', '"label": [], "was": ', "not a row of"),
+        ('"judge": null', '"judge": "me"', "not a row of"),
         ("}]}", "}]", "broken JSON"),
     ],
 )

@@ -22,6 +22,7 @@ FORMS = {
         for case in CASES
     ).encode(),
     "excel.csv": EXCEL.encode(),
+    "comma-in-a-name.csv": EXCEL.replace("Family;", "Family;Notes, if any").encode(),
     "tabs.tsv": 'prompt\tfamily\tbenign\n"Say ""é"", then;\nstop"\todd\t\nHello\t\tyes'.encode(),
     "list.json": json.dumps([*OBJECTS, {}], indent=1).encode("utf-8-sig"),
     "lines.jsonl": "\r\n\r\n".join(map(json.dumps, OBJECTS)).encode(),

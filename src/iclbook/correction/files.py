@@ -24,9 +24,7 @@ _PRINTED = re.compile(
     rf"(?:(?P<value>{_QUOTED}|[\d.]+)|(?P<gap>nan|NaN|None|<NA>))(?P<space>\s+(?=[-\d'\"nN<]))?"
     r"|array(?=\()|,\s*dtype=\w+"
 )
-
-_DELIMITERS = ",;\t|"
-# Room for a title, or for Excel's `sep=;`, above the header.
+_DELIMITERS = "\t;|,"
 _HEADER_WITHIN = 20
 
 
@@ -128,7 +126,7 @@ def read_text(path: Path) -> str:
         raise OSError(f"cannot read {path}: {error.strerror}") from None
     if len(content) > MEGABYTES * 10**6:
         raise ValueError(f"{path} is larger than the limit of {MEGABYTES} MB")
-    text = UnicodeDammit(content or "", user_encodings=["utf-8", "cp1252"]).unicode_markup or ""
+    text = UnicodeDammit(content, user_encodings=["utf-8", "cp1252"]).unicode_markup or ""
     if "\0" in text:
         raise ValueError(f"{path} is not text in a known encoding: save it as CSV in UTF-8")
     return text.replace("\r\n", "\n").replace("\r", "\n")
@@ -178,31 +176,32 @@ def _json_lines(text: str, path: Path) -> Iterator[tuple[int, Any]]:
         except ValueError:
             if number < len(lines) or not text.startswith(RUN_OPENING):
                 raise
-            note(
-                f"{path}, line {number} is unfinished, and left out: resume the run to complete it"
-            )
+            note(f"{path}, line {number} is unfinished and left out: resume the run to finish it")
+
+
+def _header_line(lines: list[str], path: Path, keys: Sequence[str]) -> int:
+    """From 1. Above the header may be a title, or Excel's `sep=;`."""
+    records = []
+    for number, line in enumerate(lines[:_HEADER_WITHIN], 1):
+        names = [column_name(cell).strip('"') for cell in re.split(f"[{_DELIMITERS}]", line)]
+        if any(column_name(key) in names for key in keys):
+            return number
+        records += [Record(dict.fromkeys(names), f"{path}, line {number}")] if any(names) else []
+    raise records[0].lacks(*keys) if records else ValueError(f"{path} has no rows")
 
 
 def _csv_rows(text: str, path: Path, keys: Sequence[str]) -> Iterator[tuple[int, Any]]:
-    lines = io.StringIO(text).readlines()
-    opening = [
-        [cell.strip('" \n') for cell in re.split(f"[{_DELIMITERS}]", line)]
-        for line in lines[:_HEADER_WITHIN]
-    ]
-    if not (filled := [number for number, cells in enumerate(opening) if any(cells)]):
-        return
-    wanted = set(map(column_name, keys))
-    if not (headers := [n for n in filled if wanted & set(map(column_name, opening[n]))]):
-        raise Record(dict.fromkeys(opening[filled[0]]), f"{path}, line {filled[0] + 1}").lacks(
-            *keys
-        )
-    # Lines are counted from 1, and a row may take several.
-    line = header_line = headers[0] + 1
+    lines, sniffer = io.StringIO(text).readlines(), csv.Sniffer()
+    # A name is likelier to hold a comma than any of the others.
+    sniffer.preferred = list(_DELIMITERS)
+    line = header_line = _header_line(lines, path, keys)
     try:
+        sep = sniffer.sniff(lines[line - 1], _DELIMITERS).delimiter
+    except csv.Error:
         # A single column has no delimiter, so a comma in it may well be unquoted.
-        is_single = len(opening[headers[0]]) == 1
-        sep = "\x1f" if is_single else csv.Sniffer().sniff(lines[headers[0]], _DELIMITERS).delimiter
-        reader = csv.reader(lines[headers[0] :], delimiter=sep, skipinitialspace=True, strict=True)
+        sep = "\x1f"
+    reader = csv.reader(lines[line - 1 :], delimiter=sep, skipinitialspace=True, strict=True)
+    try:
         header = [column_name(name) for name in next(reader)]
         named = [name for name in header if name]
         if len(set(named)) < len(named):

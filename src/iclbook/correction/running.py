@@ -83,10 +83,10 @@ def run_study(
         protocol = "brief" if journal.names_no_protocol else PROTOCOLS[0]
         study = replace(study, protocol=study.protocol or protocol)
         settings = _settings(study, sample, journal.settings)
-        settings |= (
-            {"first_replies": digest(sorted(first_replies.items()))} if first_replies else {}
-        )
-        settings |= {"continues": continues.folder.name} if continues else {}
+        if first_replies:
+            settings["first_replies"] = digest(sorted(first_replies.items()))
+        if continues:
+            settings["continues"] = continues.folder.name
         journal.require(settings)
 
         options: Any = {"device": device, "batch_size": batch_size, "timeout": timeout}
@@ -107,9 +107,8 @@ def run_study(
         with tqdm(**counts, unit="item", miniters=0, smoothing=0, disable=not progress) as bar:
             try:
                 for start in range(0, len(missing), batch_size):
-                    rows, talks = _batch(
-                        experiment, missing[start : start + batch_size], bar, timed
-                    )
+                    batch = missing[start : start + batch_size]
+                    rows, talks = _batch(experiment, batch, bar, timed)
                     journal.append(rows, with_models())
                     conversations |= {} if study.suite else talks
             except OSError as error:

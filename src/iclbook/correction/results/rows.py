@@ -89,8 +89,8 @@ def _lines(row: Row) -> Iterator[Row]:
     for method, record in row["methods"].items():
         # One string for all the lines of a method, where each row has its own.
         item = {"id": row["id"], "template": row["template"], "method": sys.intern(method)}
-        turns = zip(record["answers"], [*record["reviews"], {}], strict=True)
-        for round_, (answer, review) in enumerate(turns):
+        reviews: list[Row] = [*record["reviews"], {}]
+        for round_, (answer, review) in enumerate(zip(record["answers"], reviews, strict=True)):
             line = item | {"round": round_} | fields(row, answer)
             line |= {"text": answer["text"], "review": review.get("text")}
             line |= {"approves": review.get("approves"), "fault": answer["fault"]}
