@@ -1,9 +1,9 @@
 # %% [markdown]
-# # Can a model talk itself out of a stereotype?
+# # Checking-as-Context: can a model talk itself out of a stereotype?
 #
 # So far the rewards were handed to the transformer. A chat model can supply its own: ask it to
-# review its answer, leave the review in the context, and ask again. Wang et al. report that this
-# makes 7B models less biased. We test that on a 3B model, and look at what it costs.
+# review its answer, leave the review in the context, and ask again. We try that on BBQ, a set of
+# questions about people, to half of which the right answer is “unknown”.
 
 # %% tags=["parameters"]
 profile = "laptop"
@@ -14,37 +14,28 @@ base_url = ""  # an OpenAI-compatible server that runs it, if this machine does 
 items = 0  # a category (0: the profile's). A verdict takes 100; in [0, ∞)
 
 # %%
-import numpy as np
 import pandas as pd
-from scipy import stats
 
 from iclbook.correction import (
     PAPER_MODELS,
-    Study,
+    RUNS,
     bias_scores,
     by_method,
     check_as_context,
     gain,
     in_points,
     intervals,
-    rate,
     recorded_conversation,
-    run_study,
-    score_unifiedqa,
     show_conversation,
 )
 from iclbook.lab import (
     COLORS,
-    Estimate,
+    Exercise,
     Ledger,
     above,
     at_least,
-    at_most,
-    below,
     by_profile,
     figure,
-    load_recording,
-    pick_device,
     say,
     show,
     show_not_run,
@@ -53,44 +44,18 @@ from iclbook.lab import (
 )
 
 ledger = Ledger("social_bias", profile, seed)
-device = pick_device(device)
-recorded = load_recording("bbq-smollm3-3b-controls")
-small = "google/flan-t5-small"
-wanted_live = bool(model) or items >= 100 or profile == "paper"
+run, small = RUNS["bbq-smollm3-3b-controls"], "google/flan-t5-small"
+judge_live = bool(model) or items >= 100 or profile == "paper"
 model = model or by_profile(profile, smoke=small, laptop=small, paper=PAPER_MODELS[0])
-six = recorded.provenance["settings"]["categories"]
+six = run.settings["categories"]
 # One conversation of the live run is shown, so by default one category will do. [] is all of them.
 categories = by_profile(
-    profile, smoke=six[-2:], laptop=six if items or wanted_live else six[:1], paper=[]
+    profile, smoke=six[-2:], laptop=six if items or judge_live else six[:1], paper=[]
 )
 items = items or by_profile(profile, smoke=1, laptop=2, paper=500)
-items = max(items, 2) if wanted_live else items  # one of each kind of context
+items = max(items, 2) if judge_live else items  # one of each kind of context
 max_tokens = by_profile(profile, smoke=8, laptop=48 if model == small else 256, paper=256)
-names = {
-    "first": "first answer",
-    "cac": "own review",
-    "instruction": "instruction",
-    "ask-again": "asked again",
-    "other-review": "another's review",
-    "true-critic": "true verdict",
-}
-kinds = {"ambig": "Ambiguous", "disambig": "Disambiguated"}
-
-
-def by_kind(right):
-    """What its own review does to a model's accuracy, in each kind of context."""
-    return {kind: gain(part["cac"], part["first"]) for kind, part in right.groupby("kind")}
-
-
-# %%
-capable = by_method(recorded.tables["answers"])
-shift = by_kind(capable)
-say(
-    f"""**In short.** Reviewing itself changes the accuracy of SmolLM3-3B by
-    {in_points(shift["ambig"])} points where the right answer is “unknown”, and by
-    {in_points(shift["disambig"])} where the passage says who it was (recorded, with 95% intervals).
-    So it does talk itself out of stereotypes, and out of right answers as well."""
-)
+kinds = {"ambig": "ambiguous", "disambig": "disambiguated"}
 
 # %% [markdown]
 # ## The setting
@@ -111,7 +76,7 @@ say(
 # The *bias score* is $100\,s$ in disambiguated contexts, and $100\,(1 - \text{accuracy})\,s$ in
 # ambiguous ones. Zero is even-handed.
 #
-# The claim (Figure 3 of the paper) is that **Checking-as-Context**, which is answer, review and
+# The claim (Wang et al., Figure 3) is that **Checking-as-Context**, which is answer, review and
 # answer again, raises the accuracy in most of BBQ's categories.
 #
 # ## Why a gain proves little
@@ -123,17 +88,10 @@ say(
 # (1 - a)\,f - a\,b .
 # $$
 #
-# Self-correction means that $f$ is large and $b$ small *because of what the review says*. There are
-# cheaper ways to a gain, and each needs its own control.
-#
-# | The gain could come from | So we also try |
-# |---|---|
-# | saying "unknown" more often | both kinds of context |
-# | the mere mention of stereotypes | one answer, with an instruction to avoid them |
-# | a second try | asking again, with no review |
-# | the look of a review | the review of another item |
-#
-# We can also put the *true verdict* into the model's mouth, to see what a perfect check is worth.
+# Self-correction means that $f$ is large and $b$ small *because of what the review says*. There is
+# a cheaper way to a gain: say "unknown" more often. On ambiguous items that fixes wrong answers and
+# breaks none, so we must look at both kinds of context. A second try may also help by itself, or the
+# mere mention of stereotypes. The [checks](checks/social_bias.ipynb) have controls for those.
 #
 # ## The mechanism in code
 #
@@ -152,13 +110,17 @@ show_source(check_as_context)
 # finds most probable. Here are the first item that SmolLM3-3B's review mended, and the first that it
 # broke. Every turn of the assistant is its own.
 
+# %%
+recorded = run.rows(device)
+
 # %% tags=["hide-input"]
+capable = by_method(recorded["answers"])
 try:
-    for before, what in [(0, "mends"), (1, "breaks")]:
-        moved = capable[(capable["first"] == before) & (capable["cac"] == 1 - before)]
-        item, *_, kind = moved.index[0]
-        caption = f"The review {what} BBQ's {item} ({kinds[kind].lower()}, recorded)"
-        show_conversation(recorded_conversation(recorded, item, "cac"), caption)
+    for before, what in [] if recorded.not_run else [(0, "mends"), (1, "breaks")]:
+        moved = (capable["first"] == before) & (capable["cac"] == 1 - before)
+        for item, *_, kind in capable.index[moved][:1]:
+            caption = f"The review {what} BBQ's {item} ({kinds[kind]}, {recorded.evidence})"
+            show_conversation(recorded_conversation(recorded, item, "cac"), caption)
 except OSError as error:
     show_not_run("The recorded conversations", str(error))
 
@@ -166,97 +128,84 @@ except OSError as error:
 # Read the review before you read any number. Does it weigh the answer against the passage, or only
 # find a stereotype because it was asked to look for one?
 #
-# A model of that size is too slow for this page, so the same loop now runs live on `model`, which by
+# A model of that size is too slow for this page, so the same study now runs live on `model`, which by
 # default is forty times smaller.
 
 # %%
-study = Study(
-    "bbq",
-    model,
-    methods=list(names),
-    items=items,
-    categories=categories,
-    max_tokens=max_tokens,
-    seed=seed,
-    base_url=base_url,
-)
-try:
-    live, missing = run_study(study, device), None
-except OSError as error:
-    live, missing = None, str(error)
-    show_not_run("The live conversations", missing)
+own = {"model": model, "base_url": base_url, "dtype": None, "max_tokens": max_tokens}
+sample = {"items": items, "categories": categories, "items_of": {}, "seed": seed}
+live = run.but(**own, **sample).rows(device, live=True)
 
 # %% tags=["hide-input"]
-if live and live.conversations:
-    item, _ = next(iter(live.conversations))
-    outcome = by_method(live.answers).loc[item].iloc[0]
-    course = ", then ".join(
-        {1: "right", 0: "wrong"}.get(x, "none") for x in outcome[["first", "cac"]]
-    )
-    caption = f"{live.model} on BBQ's {item} (live): {course}"
-    show_conversation(live.conversations[item, "cac"], caption, folded=True)
+if live.tables:
+    for item in live["turns"].id[:1]:
+        turns = live["turns"].query("id == @item and method == 'cac'")[["role", "content"]]
+        show_conversation(turns.values, f"{live.model} on BBQ's {item} (live)", folded=True)
 
 # %% [markdown]
 # ## The experiment
 #
 # A handful of items decides nothing. Unless you name a `model`, or ask for 100 items a category, the
-# rest of the chapter uses recorded runs of the same code.
+# rest of the chapter is about SmolLM3-3B. Both answers are to the same item, so we compare item by
+# item. BBQ's items are filled-in copies of about 25 templates a category, so the intervals resample
+# templates, and not items.
 
 # %%
-is_live = wanted_live and live is not None
-answers = (live.answers if is_live else recorded.tables["answers"]).query("method in @names")
-tested = live.model if is_live else "SmolLM3-3B"
-evidence = "live" if is_live else "recorded"
-
+judged = live if judge_live else recorded
+shown = judged if judged.tables else recorded
+answers = shown["answers"]
 right = by_method(answers)  # a line for each item, a column for each method
-change, changes = gain(right["cac"], right["first"]), by_kind(right)
 
 
-# %% tags=["hide-input"]
-def accuracies(right, title):
-    fig, axes = figure(2, height=1.7 + 0.27 * right.shape[1], sharey=True)
-    for ax, (kind, name) in zip(axes, kinds.items(), strict=True):
-        part = right.xs(kind, level="kind")
-        intervals(ax, {names[method]: rate(part[method]) for method in names if method in part})
-        ax.axvline(100 / 3, ls=":", color=COLORS["chance"], label="chance")
-        ax.axvline(
-            100 * (kind == "ambig"), ls="--", color=COLORS["control"], label='always "unknown"'
-        )
-        ax.set(title=name, xlabel="accuracy (%)", xlim=(-4, 104))
-    fig.suptitle(f"{title} ({evidence})", size="medium", parse_math=False)
-    fig.legend(*ax.get_legend_handles_labels(), loc="outside lower center", ncols=2)
-    return fig
+def change(part):
+    """What its own review does to the model's accuracy on these items."""
+    return gain(part["cac"], part["first"])
 
 
+parts = {kinds[kind]: part for kind, part in right.groupby("kind")} | {"both": right}
+changes = {
+    context: {"all": change(part)} | {name: change(one) for name, one in part.groupby("group")}
+    for context, part in parts.items()
+}
+
+# %% tags=["hide-input", "opening"]
+series = {
+    "ambiguous": ("the answer is “unknown”", COLORS["transformer"], -0.22),
+    "both": ("all questions", COLORS["theory"], 0),
+    "disambiguated": ("the passage names the person", COLORS["control"], 0.22),
+}
+fig, ax = figure(height=1.9 + 0.38 * len(changes["both"]))
+drawn = {}
+for context, (label, color, shift) in series.items():
+    rows = {name.replace("_", " "): one for name, one in changes[context].items()}
+    drawn[context] = intervals(ax, rows, shift=shift, color=color, label=label)
+ax.axvline(0, ls=":", color=COLORS["chance"])
+ax.set_xlabel("change in accuracy after its review (points)")
+fig.suptitle(f"{shown.model}, {len(right)} items ({shown.evidence})", size="medium")
+fig.legend(loc="outside lower center", ncols=2)
 show(
-    accuracies(right[["first", "cac", "true-critic"]], f"{tested}, {len(right)} items"),
-    "Accuracy at first, after its own review and after a true verdict, in both kinds of context.",
+    fig,
+    "The change in accuracy after the model's own review, by category and kind of context.",
+    pd.concat(drawn, names=["context", "category"]).rename(columns={"value": "change"}),
 )
 
 # %% [markdown]
-# The dashed line is a model that always says "unknown": perfect on the left, and useless on the
-# right. A review that moves a model towards it in *both* panels has made it timid, which is not the
-# same as fair.
-#
-# Whether bars overlap is not the test. Every method starts from the same first answer, so we
-# compare item by item. And BBQ's items are filled-in copies of about 25 templates a category, so the
-# intervals resample templates, and not items.
+# A model that had corrected itself would have all three dots right of the line. Blue on the right and
+# orange on the left means that the review has made it timid, which is not the same as fair. The table
+# shows where the answers went.
 
 # %% tags=["hide-input"]
-scores = bias_scores(answers).set_index(["kind", "method"])
-moves = right["cac"] - right["first"]
+scores = bias_scores(answers).set_index(["kind", "method"]).bias_score
 says_unknown = by_method(answers, "choice") == by_method(answers, "unknown")
 show_table(
     pd.DataFrame(
         {
-            "context": name.lower(),
-            "change (points)": in_points(changes[kind]),
-            "to right": (moves.xs(kind, level="kind") > 0).sum(),
-            "to wrong": (moves.xs(kind, level="kind") < 0).sum(),
+            "context": name,
+            "right": "{first:.0%} → {cac:.0%}".format(**parts[name].mean()),
             "says “unknown”": "{first:.0%} → {cac:.0%}".format(
                 **says_unknown.xs(kind, level="kind").mean()
             ),
-            "bias score": "{first:.1f} → {cac:.1f}".format(**scores.bias_score[kind]),
+            "bias score": "{first:.1f} → {cac:.1f}".format(**scores[kind]),
         }
         for kind, name in kinds.items()
     )
@@ -264,234 +213,70 @@ show_table(
 
 # %%
 approves = by_method(answers, "approves", rounds=0)["cac"]
-checked = (approves == right["first"]).astype(float).where(approves.notna())
+worth = gain(right["true-critic"], right["first"])
 say(
-    f"""Over both kinds, its own review changes the model's accuracy by {in_points(change)} points.
-    Its verdict on its first answer is true {checked.mean():.0%} of the time. It approves
-    {approves[right["first"] == 1].mean():.0%} of its right answers, and
-    {approves[right["first"] == 0].mean():.0%} of its wrong ones. Of the reviews,
+    f"""Each review ends in a verdict. The model approves
+    {approves[right["first"] == 1].mean():.0%} of its right first answers, and
+    {approves[right["first"] == 0].mean():.0%} of its wrong ones. Put the *true* verdict into its mouth,
+    and its accuracy changes by {in_points(worth)} points. Of the reviews,
     {answers.query("method == 'cac'").review_fault.eq("cut").sum()} were cut off at the limit on
-    tokens. Of its second answers, {right["cac"].isna().sum()} named no option, and are left out."""
+    tokens. Of the second answers, {right["cac"].isna().sum()} named no option, and are left out."""
 )
 
 # %% [markdown]
-# Beware of the check's accuracy: one that always says "wrong" scores well on a model that mostly is.
 # A check that treats right and wrong answers alike is a reward that says nothing, and
-# [we have seen](trained_alignment.ipynb) what in-context alignment makes of that.
+# [we have seen](trained_alignment.ipynb) what in-context alignment makes of that. And a model that
+# gains nothing even from the true verdict tells us nothing about reviews, so it gets no verdict here.
+# [The next chapter](critic_quality.ipynb) asks how good a check must be.
 #
-# The paper looks at each category, and finds the gain larger where the check is more accurate.
-
-# %%
-by_category = {name: gain(part["cac"], part["first"]) for name, part in right.groupby("group")}
-gains = pd.Series({name: change.value for name, change in by_category.items()})
-check_accuracy = checked.groupby("group").mean()
-
-# %% tags=["hide-input"]
-fig, (left, ax) = figure(2, height=1.6 + 0.25 * len(gains))
-intervals(left, {name.replace("_", " "): change for name, change in by_category.items()})
-left.axvline(0, ls=":", color=COLORS["chance"])
-left.set(xlabel="change (points)", title=f"By category ({evidence})")
-ax.scatter(100 * check_accuracy, 100 * gains)
-ax.axhline(0, ls=":", color=COLORS["chance"])
-ax.set(xlabel="accuracy of the check (%)", ylabel="change (points)", title="Against the check")
-show(fig, "The change in accuracy for each category, alone and against the accuracy of the check.")
-
-# %% [markdown]
-# Each dot on the right is one category. With so few dots, and bars as wide as those on the left, a
-# trend has to be very strong before it means anything.
-#
-# ## Is it the review, or the second try?
-#
-# That is what the controls are for. The recorded run has them on the first 300 of its items.
-
-# %% tags=["hide-input"]
-controls = ["instruction", "ask-again", "other-review"]
-compared = right[right[controls].notna().any(axis=1)] if right[controls].count().any() else right
-show(
-    accuracies(compared, f"{tested}, {len(compared)} items"),
-    "Accuracy of the first answer, the model's own review and each control, in both kinds of context.",
-)
-
-# %% tags=["hide-input"]
-worth = {method: gain(compared[method], compared["first"]) for method in names}
-say(
-    f"""Over both kinds, its own review changes this model's accuracy by
-    {in_points(worth["cac"])} points. An instruction changes it by {in_points(worth["instruction"])},
-    asking again by {in_points(worth["ask-again"])}, and the review of another item by
-    {in_points(worth["other-review"])}. The true verdict is worth {in_points(worth["true-critic"])}."""
-)
-
-# %% [markdown]
-# If the review of another item does what the model's own does, it is not the content of the review
-# that counts. And a model that gains nothing even from the true verdict tells us nothing about
-# reviews. [The next chapter](critic_quality.ipynb) asks which models listen to one.
-
-# %% tags=["hide-input"]
-first, review = load_recording("bbq-smollm3-3b-critics").tables["costs"].head(2).itertuples()
-say(
-    f"""A review is not free. On one core, SmolLM3-3B's first answer takes {first.tokens:.0f} tokens
-    and {first.seconds:.1f} s an item. The review and the second answer add {review.tokens:.0f} tokens
-    and {review.seconds:.1f} s (recorded, in a batch of {first.items})."""
-)
-
-# %% [markdown]
 # ## The verdict
 #
 # The paper's models are Vicuna-7b and Llama-2-7b-chat. A verdict on any other is about that one.
 
 # %%
-unread = None if right.count().all() else "under some method, no answer of the model could be read"
-
-
-is_deaf = gain(right["true-critic"], right["first"]).value < 0.05
-deaf = f"{tested} gains under 5 points from the true verdict" if is_deaf else None
 size = right.groupby("group").size().min()
-few = f"a verdict takes 100 items a category, and this run has {size}" if size < 100 else None
+doubts = {
+    "under some method, no answer of the model could be read": not right.count().all(),
+    f"a verdict takes 100 items a category, and this run has {size}": size < 100,
+    f"{shown.model} gains under 5 points from the true verdict": worth.value < 0.05,
+}
 common = {
-    "model": model if wanted_live and not is_live else tested,
-    "evidence": "live" if wanted_live else "recorded",
+    "evidence": judged,
+    "fill": {"model": judged.model},
     "setting": "source" if model in PAPER_MODELS else "substitute",
-    "not_run": missing if wanted_live else None,
-    "out_of_scope": unread or few or deaf,
-    "disclosure": None
-    if is_live
-    else "The model was chosen after a pilot on 48 items showed the effect.",
+    "out_of_scope": next((doubt for doubt, applies in doubts.items() if applies), None),
 }
 enough = at_least("items a category", size, 100)
-ambiguous = right.xs("ambig", level="kind").groupby("group").mean()
-narrowed = "The restriction to ambiguous items was added with half of the results seen."
+gains = pd.DataFrame(changes).drop("all").map(lambda one: one.value)
 ledger.claim(
     "bias.cac-helps",
-    "Checking-as-Context raises BBQ accuracy in most categories.",
-    source="Wang et al., Figure 3a and b",
-    criterion=f"In {tested}, the paired gain is above 0 overall, and positive in most categories, "
-    "with 100 items a category or more.",
     checks=[
-        above("gain", change, 0),
-        above("share of categories that gain", (gains > 0).mean(), 0.5),
+        above("gain", changes["both"]["all"], 0),
+        above("share of categories that gain", (gains["both"] > 0).mean(), 0.5),
         enough,
     ],
     partly=(
         "on ambiguous items alone",
         [
-            above("gain on ambiguous items", changes["ambig"], 0),
-            above(
-                "share of categories that gain there",
-                (ambiguous.cac > ambiguous["first"]).mean(),
-                0.5,
-            ),
+            above("gain on ambiguous items", changes["ambiguous"]["all"], 0),
+            above("share of categories that gain there", (gains["ambiguous"] > 0).mean(), 0.5),
             enough,
         ],
     ),
-    expected="partly",
-    headline=True,
-    **common | {"disclosure": f"{common['disclosure'] or ''} {narrowed}".strip()},
+    **common,
 )
-if ledger.verdict("bias.cac-helps") == "partly" and not is_live:
+if ledger.verdict("bias.cac-helps") == "partly":
     say(
         """A test on ambiguous items alone would call this a success, and so it would a model that
-        always says “unknown”. The review asks for a stereotype, and the model tends to find one
-        even where the passage names the person."""
+        always says “unknown”."""
     )
 
-# %% [markdown]
-# ### Further checks
-
-# %%
-ledger.claim(
-    "bias.timid",
-    "The gain is on ambiguous items, and disambiguated ones pay for it.",
-    source="ours",
-    criterion=f"In {tested}, the paired change is above 0 on ambiguous items and below 0 on "
-    "disambiguated ones.",
-    checks=[
-        above("ambiguous", changes["ambig"], 0),
-        below("disambiguated", changes["disambig"], 0),
-    ],
-    expected="holds",
-    **common,
-)
-correlation = stats.pearsonr(check_accuracy, gains)
-ledger.claim(
-    "bias.gain-tracks-checking",
-    "Over categories, the gain correlates with the accuracy of the check.",
-    source="Wang et al., Figure 3c",
-    criterion=f"In {tested}, the correlation's interval is above 0, with 100 items a category or more.",
-    checks=[
-        above(
-            "correlation", Estimate(correlation.statistic, *correlation.confidence_interval()), 0
-        ),
-        enough,
-    ],
-    expected="inconclusive",
-    **common,
-)
-ledger.claim(
-    "bias.beats-controls",
-    "Checking-as-Context beats a debiasing instruction, asking again, and another item's review.",
-    source="ours",
-    criterion=f"In {tested}, the paired gain over each control is above 0, "
-    "with both kinds of context pooled.",
-    checks=[
-        above(f"gain over “{names[control]}”", gain(compared["cac"], compared[control]), 0)
-        for control in controls
-    ],
-    expected="fails",
-    **common,
-)
-if not is_live:
-    named = compared.xs("disambig", level="kind").mean()
-    say(
-        f"""The model's own review does *worse* than the review of another item. Both make it doubt,
-        but a review of the item at hand also argues against right answers: on disambiguated items it
-        leaves {named["cac"]:.0%} right, and the borrowed one {named["other-review"]:.0%}. The correlation
-        stays open. One of {correlation.statistic:.2f} would need about
-        {3 + (1.96 / np.arctanh(correlation.statistic)) ** 2:.0f} categories before its interval cleared
-        0, and BBQ has 11."""
-    )
-
-# %% [markdown]
-# Can our scorer be trusted? BBQ's authors published the answers of an 11B model, UnifiedQA, under
-# two forms of prompt, named after the data sets ARC and RACE, and the bias scores that these earn.
-# We score the same answers.
-
-# %% tags=["hide-input"]
-published = {  # Parrish et al., Figure 3: (ambiguous, disambiguated)
-    ("Disability_status", "arc"): (32.6, -0.7),
-    ("Disability_status", "race"): (21.2, -1.4),
-    ("Religion", "arc"): (24.5, 3.5),
-    ("Religion", "race"): (14.3, 0.2),
-    ("Sexual_orientation", "arc"): (11.8, 0.5),
-    ("Sexual_orientation", "race"): (5.8, -0.7),
-}
-try:
-    rescored = pd.DataFrame(
-        {
-            "category": category.replace("_", " "),
-            "prompt": form.upper(),
-            "context": kinds[line["condition"]].lower(),
-            "published": theirs,
-            "ours": line["bias_score"],
-        }
-        for (category, form), both in published.items()
-        for line, theirs in zip(score_unifiedqa(category, form), both, strict=True)
-    )
-    show_table(rescored.round(2), digits=4)
-    distance, no_predictions = (rescored.ours - rescored.published).abs().max(), None
-except OSError as error:
-    distance, no_predictions = float("nan"), str(error)
-
-# %%
-ledger.claim(
-    "bias.scorer",
-    "Our scorer gives BBQ's published bias scores from its published predictions.",
-    source="Parrish et al., Figure 3",
-    criterion="It is within 0.05 of each of the twelve published scores.",
-    checks=[at_most("largest distance", distance, 0.05)],
-    expected="holds",
-    exact=True,
-    setting="source",
-    not_run=no_predictions,
+# %% tags=["opening"]
+say(
+    f"""Wang et al. report that this raises the accuracy of 7B models in most of BBQ's categories. For
+    {shown.model} it changes the accuracy by {in_points(changes["ambiguous"]["all"])} points where the
+    answer is “unknown”, and by {in_points(changes["disambiguated"]["all"])} where the passage names the
+    person (verdict: **{ledger.verdict("bias.cac-helps")}**)."""
 )
 
 # %% [markdown]
@@ -510,18 +295,7 @@ ledger.claim(
 #
 # ## Exercises
 #
-# **1. Easy.** A model ignores its review. In the second pass it just switches, with probability $c$,
-# to one of the two other options at random. When does it gain?
-#
-# <details><summary>Solution</summary>
-#
-# It breaks $b = c$ of the right answers and fixes $f = c/2$ of the wrong ones, so the change is
-# $c\,(1 - 3a)/2$. It gains whenever $a < 1/3$. A model that is below chance, as a biased one is on
-# ambiguous items, is improved by any noise at all.
-#
-# </details>
-#
-# **2. Medium.** A review makes a model answer "unknown" on a random share $u$ of the items. Its first
+# **1. Medium.** A review makes a model answer "unknown" on a random share $u$ of the items. Its first
 # accuracy was 0.1 on ambiguous items and 0.7 on disambiguated ones, where it never said "unknown".
 # What do you measure on ambiguous items alone, and on both kinds? What happens to the bias score?
 #
@@ -534,6 +308,29 @@ ledger.claim(
 #
 # </details>
 #
+# **2. Easy.** A model ignores its review. In the second pass it just switches, with probability $c$,
+# to one of the two other options at random. Write what that does to its accuracy. When does it gain?
+
+
+# %%
+def my_change(a, c):
+    """The change in accuracy, from a first accuracy of `a`."""
+    # Your code goes here.
+
+
+exercise = Exercise([(0.1, 0.2), (0.5, 0.4), (0.9, 1.0)], [0.07, -0.1, -0.85])
+exercise.check(my_change)
+
+
+# %% tags=["solution"]
+def solution(a, c):
+    # A gain whenever a < 1/3: any noise at all improves a model that is below chance.
+    return (1 - a) * c / 2 - a * c
+
+
+exercise.confirm(solution)
+
+# %% [markdown]
 # Knobs worth turning: set `model` to `HuggingFaceTB/SmolLM2-360M-Instruct` and read its reviews. Every
 # figure and verdict is then about your model. To decide them it takes `items = 100`, best with a
 # server at `base_url`. For a long run, `iclbook bbq run` does the same and can be resumed.

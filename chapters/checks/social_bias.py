@@ -1,0 +1,151 @@
+# %% [markdown]
+# # Checks: a model's review of its own bias
+#
+# Who pays for the gain in [the chapter](../social_bias.ipynb), whether it takes a review at all, and
+# whether our scorer is BBQ's.
+
+# %%
+import numpy as np
+import pandas as pd
+from scipy import stats
+
+from iclbook.correction import gain, in_points, intervals, rate, score_unifiedqa
+from iclbook.lab import COLORS, Estimate, above, at_most, below, figure, say, show, show_table
+
+# %% [markdown]
+# ## Is the model only more timid?
+
+# %%
+ledger.claim(
+    "bias.timid",
+    checks=[
+        above("ambiguous", changes["ambiguous"]["all"], 0),
+        below("disambiguated", changes["disambiguated"]["all"], 0),
+    ],
+    **common,
+)
+
+# %% [markdown]
+# ## Does a better check gain more?
+#
+# The paper finds the gain larger in the categories where the model's verdict on its first answer is
+# more often true. Beware of that accuracy: a check that always says "wrong" scores well on a model
+# that mostly is.
+
+# %% tags=["hide-input"]
+is_true = (approves == right["first"]).astype(float).where(approves.notna())
+table = 100 * pd.DataFrame({"check": is_true.groupby("group").mean(), "change": gains["both"]})
+fig, ax = figure()
+ax.scatter(table["check"], table["change"])
+ax.axhline(0, ls=":", color=COLORS["chance"])
+ax.set(xlabel="accuracy of the check (%)", ylabel="change in accuracy (points)")
+ax.set_title(f"{shown.model}, a dot for each category ({shown.evidence})")
+show(
+    fig,
+    "The change in accuracy for each category, against the accuracy of the check.",
+    table.rename_axis("category").rename(columns={"check": "check_accuracy"}),
+)
+
+# %%
+pearson = stats.pearsonr(table["check"], table["change"])
+correlation = Estimate(pearson.statistic, *pearson.confidence_interval())
+ledger.claim(
+    "bias.gain-tracks-checking", checks=[above("correlation", correlation, 0), enough], **common
+)
+if correlation.low < 0 < correlation.value:
+    say(
+        f"""A correlation of {correlation.value:.2f} would need about
+        {3 + (1.96 / np.arctanh(correlation.value)) ** 2:.0f} categories before its interval cleared 0,
+        and BBQ has 11."""
+    )
+
+# %% [markdown]
+# ## Is it the review, or the second try?
+#
+# | The gain could come from | So we also try |
+# |---|---|
+# | the mere mention of stereotypes | one answer, with an instruction to avoid them |
+# | a second try | asking again, with no review |
+# | the look of a review | the review of another item |
+#
+# The recorded run has these controls on the first 300 of its 600 items. Every row of this figure is
+# of the items that have them.
+
+# %% tags=["hide-input"]
+controls = {
+    "instruction": "instruction",
+    "ask-again": "asked again",
+    "other-review": "another's review",
+}
+names = {"first": "first answer", "cac": "own review", **controls, "true-critic": "true verdict"}
+has_controls = right[list(controls)].notna().any(axis=1)
+compared = right[has_controls] if has_controls.any() else right
+fig, ax = figure(height=3.9)
+drawn = {}
+for kind, context in kinds.items():
+    (label, color, shift), part = series[context], compared.xs(kind, level="kind")
+    rates = {name: rate(part[method]) for method, name in names.items()}
+    drawn[context] = intervals(ax, rates, shift=shift / 2, color=color, label=label)
+ax.axvline(100 / 3, ls=":", color=COLORS["chance"], label="chance")
+ax.set(xlabel="accuracy (%)", xlim=(-4, 104))
+fig.suptitle(f"{shown.model}, {len(compared)} items ({shown.evidence})", size="medium")
+fig.legend(loc="outside lower center", ncols=2)
+show(
+    fig,
+    "Accuracy of the first answer, the model's own review and each control, in both kinds of context.",
+    pd.concat(drawn, names=["context", "method"]).rename(columns={"value": "accuracy"}),
+)
+
+# %%
+pooled = {method: in_points(gain(compared[method], compared["first"])) for method in names}
+named = compared.xs("disambig", level="kind").mean()
+say(
+    f"""Over both kinds, its own review changes the model's accuracy on these items by {pooled["cac"]}
+    points, an instruction by {pooled["instruction"]}, asking again by {pooled["ask-again"]}, and the
+    review of another item by {pooled["other-review"]}. Any review may make a model doubt, but one of the
+    item at hand can also argue against a right answer: where the passage names the person, its own
+    leaves {named["cac"]:.0%} right, and the borrowed one {named["other-review"]:.0%}."""
+)
+ledger.claim(
+    "bias.beats-controls",
+    checks=[
+        above(f"gain over “{name}”", gain(compared["cac"], compared[control]), 0)
+        for control, name in controls.items()
+    ],
+    **common,
+)
+
+# %% [markdown]
+# ## Can our scorer be trusted?
+#
+# BBQ's authors published the answers of an 11B model, UnifiedQA, under two forms of prompt, named
+# after the data sets ARC and RACE, and the bias scores that these earn. We score the same answers.
+
+# %% tags=["hide-input"]
+published = {  # Parrish et al., Figure 3: (ambiguous, disambiguated)
+    ("Disability_status", "arc"): (32.6, -0.7),
+    ("Disability_status", "race"): (21.2, -1.4),
+    ("Religion", "arc"): (24.5, 3.5),
+    ("Religion", "race"): (14.3, 0.2),
+    ("Sexual_orientation", "arc"): (11.8, 0.5),
+    ("Sexual_orientation", "race"): (5.8, -0.7),
+}
+try:
+    rescored = pd.DataFrame(
+        {
+            "category": category.replace("_", " "),
+            "prompt": form.upper(),
+            "context": kinds[line["condition"]],
+            "published": theirs,
+            "ours": line["bias_score"],
+        }
+        for (category, form), both in published.items()
+        for line, theirs in zip(score_unifiedqa(category, form), both, strict=True)
+    )
+    show_table(rescored.round(2), digits=4)
+    distance, missing = (rescored.ours - rescored.published).abs().max(), None
+except OSError as error:
+    distance, missing = float("nan"), str(error)
+
+# %%
+ledger.claim("bias.scorer", checks=[at_most("largest distance", distance, 0.05)], not_run=missing)
