@@ -49,7 +49,7 @@ skills = pd.DataFrame(
     columns=["model"]
     + [f"{of}{end}" for of in ("correlation", "gain") for end in ("", "_low", "_high")],
 )
-fig, ax = figure(height=3.5)
+fig, ax = figure(height=3.9)
 for one, marker in zip(skills.itertuples(), "os^D", strict=True):
     across = [[one.correlation - one.correlation_low], [one.correlation_high - one.correlation]]
     up = [[one.gain - one.gain_low], [one.gain_high - one.gain]]

@@ -54,16 +54,18 @@ def _part(draw: int | str, folder: Path, device: torch.device, **settings: Any) 
 
 
 def _sample(run: Run, _: Recording, random: Random) -> Tables:
-    """The set-up and a random draw. Of tuning, that is only the loss after one step."""
-    settings = dict(run.settings)
+    """The set-up and a random draw, of which the slowest studies give only the beginning."""
+    settings, study = dict(run.settings), run.settings["study"]
     model = load_model(settings.pop("model"), int8=settings.pop("int8"))
-    is_tuning = settings["study"] == "tuning"
-    tables = set_up(model, **settings | ({"steps": 2} if is_tuning else {}))
+    if study == "reasoning" and not run.settings["int8"]:
+        settings["size"] = min(settings["size"], 3)
+    tables = set_up(model, **settings | ({"steps": 2} if study == "tuning" else {}))
     # A check of old checkpoints asks for the first part alone, which may be the set-up.
     drawn = tables(random.choice([one for one in run.grid["draw"] if one != SET_UP] or [0]))
-    if is_tuning:
+    if study == "tuning":
         drawn["accuracy"] = drawn["accuracy"].drop(columns="accuracy")
-    return tables(SET_UP) | {name: table.set_index("draw") for name, table in drawn.items()}
+    keys = ["draw", "prompt"] if study == "reasoning" else ["draw"]
+    return tables(SET_UP) | {name: table.set_index(keys) for name, table in drawn.items()}
 
 
 def study_run(
