@@ -51,7 +51,7 @@ def check_fits(what: str, size: int, advice: str) -> None:
         )
 
 
-def as_indices(name: str, indices: Tensor, size: int) -> Tensor:
+def as_indices(name: str, indices: Tensor | int, size: int) -> Tensor:
     """`indices` as int64, once it is sure that they are integers below `size`."""
     indices = torch.as_tensor(indices)
     if indices.is_floating_point() or indices.is_complex() or indices.dtype == torch.bool:

@@ -1,6 +1,7 @@
 """The experiments on the dense model that are too long for a chapter."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 from random import Random
 
 import pandas as pd
@@ -113,9 +114,9 @@ def _sample(run: Run, _: Recording, random: Random) -> Tables:
 
 
 def _run(name: str, setups: dict[str, Setup], seeds: int) -> Run:
-    small = {"n": 8, "relations": 12, "steps": 3, "pretraining": 3, "prompts": (20,), "tests": 16}
+    shrunk = partial(replace, n=8, relations=12, steps=3, pretraining=3, prompts=(20,), tests=16)
     # Variants that differ only in size become one.
-    kinds = dict.fromkeys(replace(one, width=one.width and 24, **small) for one in setups.values())
+    kinds = dict.fromkeys(shrunk(one, width=one.width and 24) for one in setups.values())
     tiny = {f"kind {place}": setup for place, setup in enumerate(kinds)}
     return Run(
         name,
