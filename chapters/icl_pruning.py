@@ -82,7 +82,7 @@ test_size = by_profile(profile, smoke=50, laptop=2000, paper=10_000)
 # loss stops pushing when the margin $zF$ reaches 1, so there is nothing to spare. Say that 80
 # neurons add $1/80$ each. Delete 20 of them, and the margin is $0.75$ and the loss $0.25$. In
 # general the loss is about $R$. A smaller margin is still a right answer, so the error rises later.
-# It does when one sign has lost far more neurons than the other, for the neurons of the wrong sign
+# It does when one sign has lost nearly all of its neurons, for the neurons of the wrong sign
 # fire a little too, and can then outvote those that are left of the right one.
 #
 # ## The mechanism in code
@@ -227,12 +227,13 @@ show(
 # zero, which has no sign, and counts as wrong.
 
 # %% tags=["hide-input"]
-late = by_rule.query("percent == 70").eval("rarer = 0.5 - abs(positive - 0.5)")
-late = late.groupby("rule")[["error", "rarer"]].mean()
+late = by_rule.query("percent == 70").eval("rarer = 0.5 - abs(positive - 0.5)").set_index("rule")
+by_norm, by_chance = late.loc[rules[0]], late.loc["random"]
 say(
-    f"""With 70% pruned, smallest first, the rarer sign has {late.rarer[rules[0]]:.0%} of the neurons
-    that are left, and the error is {late.error[rules[0]]:.2f}. After random pruning it has
-    {late.rarer["random"]:.0%}, and the error is {late.error["random"]:.4f}."""
+    f"""With 70% pruned, smallest first, the rarer sign has on average {by_norm.rarer.mean():.0%} of
+    the neurons that are left. The error is {by_norm.error.mean():.2f}, and in the worst run that
+    still has both signs {by_norm.query("rarer > 0").error.max():.2f}. Random pruning leaves the
+    rarer sign {by_chance.rarer.mean():.0%}, and an error of {by_chance.error.mean():.4f}."""
 )
 
 # %% [markdown]
