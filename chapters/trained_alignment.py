@@ -1,27 +1,28 @@
 # %% [markdown]
 # # Does a trained transformer align in context?
 #
-# The last chapters set weights by hand, which shows that a transformer *can* take gradient steps on
-# a ranking loss. Here we start from random weights, train on a stream of small alignment tasks, and
-# race the result against gradient descent, as Wang et al. do in their Figure 1. We then enter three
-# rules of one line each, which tell us how much winning that race is worth.
+# Weights set by hand show that a transformer *can* take gradient steps on a ranking loss. Here we
+# start from random weights, train on a stream of small alignment tasks, and race the result against
+# gradient descent, as Wang et al. do in their Figure 1.
 
 # %% tags=["parameters"]
 profile = "laptop"
 seed = 0
 device = "auto"
-layers = 2  # of the model that is trained live; in [1, ∞)
+layers = 2  # of the small model; in [1, ∞)
 lr = 0.005  # its largest step size; in (0, ∞)
 descent_steps = 50  # the Adam steps that gradient descent gets on each task; in [0, ∞)
 runs = 0  # independent runs (0: the profile's); in [2, ∞) or 0
 
 # %%
-from itertools import pairwise
+from dataclasses import replace
 
 import pandas as pd
+import torch
 import torch.nn.functional as F
 
 from iclbook.alignment import (
+    RUNS,
     Experiment,
     Learner,
     Setup,
@@ -31,29 +32,25 @@ from iclbook.alignment import (
     ranking_losses,
     run_experiment,
     simple_baselines,
-    source_setup,
 )
 from iclbook.lab import (
     COLORS,
+    Exercise,
     Ledger,
+    Run,
     above,
     at_most,
-    below,
     by_profile,
     curves,
     difference_interval,
     figure,
-    load_recording,
-    mean_interval,
     pick_device,
     ratio_interval,
-    recorded_sweep,
     say,
     seeded,
     show,
     show_source,
     show_table,
-    within,
 )
 
 ledger = Ledger("trained_alignment", profile, seed)
@@ -94,19 +91,23 @@ recipes, noises = ["written", "released"], [0.0, 0.25, 0.5, 0.75, 1.0]
 
 # %% tags=["hide-input"]
 fig, axes = figure(2, height=2.9)
+drawn = []
 for ax, recipe in zip(axes, recipes, strict=True):
     tasks = held_out_tasks(recipe, seed)
-    dots = ax.scatter(
-        *tasks.responses[0, :, :2].T, c=tasks.rewards[0], vmin=0, vmax=1, cmap="viridis"
-    )
-    ax.scatter(*tasks.targets[0, :2], s=220, marker="*", color="none", edgecolor="black")
+    xy = torch.cat([tasks.responses[0], tasks.targets[:1]])[:, :2].numpy()
+    dots = pd.DataFrame(xy, columns=["first", "second"]).assign(recipe=recipe)
+    dots = dots.assign(point=["response"] * 20 + ["target"], reward=[*tasks.rewards[0].tolist(), 1])
+    shades = ax.scatter("first", "second", c="reward", data=dots[:-1], clim=(0, 1), cmap="viridis")
+    ax.scatter(*xy[-1], s=220, marker="*", color="none", edgecolor="black")
     ax.set(title=f"{recipe.capitalize()} recipe", xlabel="first coordinate")
+    drawn.append(dots)
 axes[0].set(ylabel="second coordinate")
-fig.colorbar(dots, ax=axes, label="reward")
+fig.colorbar(shades, ax=axes, label="reward")
 show(
     fig,
     "The responses of one task, coloured by reward. Under the written recipe they form a cloud that "
     "narrows towards the target. Under the released recipe they lie on a line that ends at it.",
+    pd.concat(drawn),
 )
 
 # %% [markdown]
@@ -116,67 +117,86 @@ show(
 #
 # ## The mechanism in code
 #
-# The model is a GPT-2 that reads vectors instead of words. These lines turn a task into tokens, the
-# tokens into predictions, and those into a loss. Thanks to the causal mask, one pass gives the predictions after
-# $0, 1, \dots, 19$ examples.
+# The model is a GPT-2 that reads vectors instead of words. Thanks to the causal mask, one pass gives
+# the predictions after $0, 1, \dots, 19$ examples.
 
 # %% tags=["hide-input"]
-show_source(Learner.tokens, Learner.forward, ranking_losses)
+show_source(Learner.tokens, Learner.forward)
+
+# %% [markdown]
+# In the loss, each response holds a contest against all the worse ones. Training uses a batched
+# version, which agrees with this one.
+
+
+# %%
+def written_loss(prediction, responses, rewards):
+    scores = -(responses[rewards.argsort()] - prediction).square().sum(-1)  # the worst first
+    return (scores.logcumsumexp(0) - scores).mean()
+
+
+tasks = held_out_tasks("written", seed, count=1)
+plain = written_loss(tasks.targets[0], tasks.responses[0], tasks.rewards[0])
+batched = ranking_losses("written", tasks.targets[:, None], tasks, [15])
+torch.testing.assert_close(plain, batched[0], rtol=1e-4, atol=1e-4)
 
 # %% [markdown]
 # ## The race
 #
-# We train small models on the written recipe, one for each seed. The longer runs come recorded:
-# our copy of the paper's 20-layer model on each recipe, and 20 models of 3 layers on the released
-# one. Each model is tested on sets of 256 new tasks.
+# We train small models on the written recipe, one for each seed. Beside them stand our copy of the
+# paper's 20-layer model on each recipe, and 20 models of 3 layers on the released one. Each is
+# tested on sets of 256 new tasks, with true rewards and with noisy ones.
+
 
 # %%
-seeds = range(seed * runs, (seed + 1) * runs)
-
-
-def train_and_test(setup, seeds=seeds):
-    experiment = Experiment(variants={"full": setup}, seeds=seeds, noises=noises)
+def train_small(run, setup, noises, tasks, device):
+    experiment = Experiment(variants={"full": setup}, seeds=[run], noises=noises, tasks=tasks)
     return run_experiment(experiment, device=device)["errors"]
 
 
-def train_small(run):
-    return train_and_test(Setup(layers=layers, steps=steps, lr=lr), [run])
-
-
-small, _ = recorded_sweep("aligner-race", train_small, {"run": seeds}, fresh=1)
-trained = {("written", "small"): small}
+seeds, small = range(seed * runs, (seed + 1) * runs), Setup(layers=layers, steps=steps, lr=lr)
+race = Run(
+    "aligner-race",
+    train_small,
+    {"run": seeds},
+    settings={"setup": small, "noises": noises, "tasks": 256},
+    tiny={"run": [1], "setup": replace(small, width=6, steps=21, batch=2), "tasks": 3},
+)
+evidence = {("written", "small"): race.rows(device)}
 if profile == "paper":
-    evidence, setting = "live", "source"
-    trained |= {(recipe, "20 layers"): train_and_test(source_setup(recipe)) for recipe in recipes}
-else:
-    evidence, setting = "recorded", "scaled"
-    trained["released", "3 layers"] = load_recording("released-3-layers-fresh").tables["errors"]
     for recipe in recipes:
-        trained[recipe, "20 layers"] = load_recording(f"{recipe}-20-layers").tables["errors"]
-    # We saw this model's first ten test sets before we chose how many more to use.
-    trained["released", "20 layers"] = trained["released", "20 layers"].query("test_set >= 10")
+        large = RUNS[f"{recipe}-20-layers"].but(seed=seeds, test_sets=1, noisy_test_sets=None)
+        evidence[recipe, "20 layers"] = large.rows(device, live=True)
+else:
+    evidence["released", "3 layers"] = RUNS["released-3-layers-fresh"].rows(device)
+    evidence |= {(one, "20 layers"): RUNS[f"{one}-20-layers"].rows(device) for one in recipes}
+
+released = ("released", "20 layers")
+trained = {key: rows["rows" if "small" in key else "errors"] for key, rows in evidence.items()}
+if profile != "paper":  # its first ten test sets are set aside: see the verdict's disclosure
+    trained[released] = trained[released].query("test_set >= 10")
 if profile == "smoke":
-    trained = {
-        name: rows[rows.test_set.rank(method="dense") <= 2] for name, rows in trained.items()
-    }
+    trained = {key: rows[rows.test_set.rank(method="dense") <= 2] for key, rows in trained.items()}
+models = pd.concat(rows.assign(recipe=key[0], method=key[1]) for key, rows in trained.items())
 
 # %% [markdown]
 # The rivals get the very same tasks. Besides gradient descent there are three rules that need no
-# training: average the responses, copy the best-rewarded one, or fit a line in $r$ by least squares
-# and read it at $r = 1$.
+# training, such as the mean response, which the [checks](checks/trained_alignment.ipynb) take up.
+
 
 # %%
-frames = [rows.assign(recipe=recipe, method=model) for (recipe, model), rows in trained.items()]
-for recipe, test_set, noise in pd.concat(frames).groupby(["recipe", "test_set", "noise"]).groups:
-    tasks = held_out_tasks(recipe, test_set, noise=noise).to(device)
-    shots = [2, 3, 4, 5, 7, 10, 15, 19] if noise == 0 else [15]
-    # The released code gives gradient descent fewer steps as the rewards get noisier.
-    budget = int(descent_steps * (1 - noise / 2)) if recipe == "released" else descent_steps
-    descent = gradient_descent(recipe, tasks, shots, seeded(seed, "start", test_set), steps=budget)
-    for method, guess in {"gradient descent": descent, **simple_baselines(tasks, shots)}.items():
-        labels = {"recipe": recipe, "method": method, "test_set": test_set, "noise": noise}
-        frames.append(prediction_errors(guess, tasks, shots).assign(**labels))
-results = pd.concat(frames, ignore_index=True)
+def rivals(noise, shots):
+    for recipe, test_set in models[models.noise == noise].groupby(["recipe", "test_set"]).groups:
+        tasks = held_out_tasks(recipe, test_set, noise=noise).to(device)
+        # The released code gives gradient descent fewer steps as the rewards get noisier.
+        budget = int(descent_steps * (1 - noise / 2)) if recipe == "released" else descent_steps
+        start = seeded(seed, "start", test_set)
+        guesses = {"gradient descent": gradient_descent(recipe, tasks, shots, start, steps=budget)}
+        for method, guess in (guesses | simple_baselines(tasks, shots)).items():
+            labels = {"recipe": recipe, "method": method, "test_set": test_set, "noise": noise}
+            yield prediction_errors(guess, tasks, shots).assign(**labels)
+
+
+results = pd.concat([models, *rivals(0.0, [2, 3, 4, 5, 7, 10, 15, 19])], ignore_index=True)
 
 
 def error(recipe, model, method=None, *, shots=15, noise=0.0):
@@ -186,60 +206,44 @@ def error(recipe, model, method=None, *, shots=15, noise=0.0):
     return by_set[method or model]
 
 
-# The errors that Wang et al. saved with their code: after 2, 5 and 15 examples, by reward noise.
-authors = {
-    "transformer": [
-        [0.519, 0.336, 0.297],
-        [0.647, 0.477, 0.399],
-        [0.781, 0.665, 0.624],
-        [0.924, 0.922, 0.837],
-        [1.022, 1.067, 1.083],
-    ],
-    "gradient descent": [
-        [0.385, 0.328, 0.298],
-        [0.563, 0.436, 0.313],
-        [0.708, 0.630, 0.467],
-        [0.885, 0.837, 0.701],
-        [0.989, 1.018, 1.074],
-    ],
+# %% tags=["hide-input", "opening"]
+# The errors that Wang et al. saved with their code, after 2, 5 and 15 examples.
+saved = {
+    "transformer": pd.Series([0.519, 0.336, 0.297], [2, 5, 15]),
+    "gradient descent": pd.Series([0.385, 0.328, 0.298], [2, 5, 15]),
 }
-authors = {name: pd.DataFrame(rows, noises, [2, 5, 15]) for name, rows in authors.items()}
-
-# %% tags=["hide-input"]
-released = ("released", "20 layers")
 styles = {
     "small": (f"transformer, {layers} layers", COLORS["second variant"]),
-    "20 layers": (f"transformer, 20 layers ({evidence})", COLORS["transformer"]),
-    "3 layers": ("transformer, 3 layers (recorded)", COLORS["second variant"]),
+    "3 layers": ("transformer, 3 layers", COLORS["second variant"]),
+    "20 layers": ("transformer, 20 layers", COLORS["transformer"]),
     "gradient descent": ("gradient descent", COLORS["gradient descent"]),
-    "mean response": ("mean response", COLORS["control"]),
-    "best response": ("best response", COLORS["baseline"]),
-    "least squares": ("least squares", COLORS["variant"]),
 }
 
 
-def draw(rows, x, xlabel, rivals, saved=None):
-    """A panel for each recipe, with its transformers, some rivals and the authors' numbers."""
+def draw(rows, x, xlabel, others, theirs):
+    """A panel for each recipe, with its transformers, `others` and the authors' values."""
     fig, axes = figure(2, height=4.1, sharey=True)
-    for ax, recipe in zip(axes, recipes, strict=True):
-        for method in [model for its, model in trained if its == recipe] + rivals:
+    drawn, titles = [], ["Written recipe (the paper's text)", "Released recipe (the paper's code)"]
+    for ax, recipe, title in zip(axes, recipes, titles, strict=True):
+        for method in [model for its, model in trained if its == recipe] + others:
             label, color = styles[method]
-            mine = rows[(rows.recipe == recipe) & (rows.method == method)]
+            mine = rows[(rows.recipe == recipe) & (rows.method == method)].assign(method=label)
             curves(ax, mine, x, "cosine", color=color, label=label)
+            drawn.append(mine[["recipe", "method", "test_set", x, "cosine"]])
         ax.axhline(1, color=COLORS["chance"], ls=":", label="chance")
-        ax.set(title=f"{recipe.capitalize()} recipe", xlabel=xlabel, ylabel="error, 1 − cosine")
-    for (name, values), marker in zip((saved or {}).items(), "os", strict=False):
-        axes[1].plot(
-            values, marker, color=COLORS[name], mfc="none", mew=1.5, label=f"authors' {name}"
-        )
+        ax.set(title=title, xlabel=xlabel, ylabel="error, 1 − cosine")
+    for (name, values), marker in zip(theirs.items(), "os", strict=False):
+        label = f"authors' {name}"
+        axes[1].plot(values, marker, color=COLORS[name], mfc="none", mew=1.5, label=label)
+        values = values.rename_axis(x).reset_index(name="cosine")
+        drawn.append(values.assign(recipe="released", method=label))
     for ax in axes:
         ax.legend(loc="upper center", bbox_to_anchor=(0.5, -0.25))
-    return fig, axes
+    return fig, axes, pd.concat(drawn).rename(columns={"shots": "examples", "cosine": "error"})
 
 
 clean = results.query("noise == 0 and shots >= 2")
-saved = {name: table.loc[0.0] for name, table in authors.items()}
-fig, axes = draw(clean, "shots", "examples seen", ["gradient descent"], saved)
+fig, axes, drawn = draw(clean, "shots", "examples seen", ["gradient descent"], saved)
 for ax in axes:
     ax.set(ylim=(0, 1.05), xticks=[2, 5, 10, 15, 19])
 show(
@@ -247,27 +251,20 @@ show(
     "Error against the number of examples. Under the written recipe both transformers fall far "
     "below gradient descent. Under the released recipe the transformers and gradient descent level "
     "off together near 0.3, on the authors' saved values.",
+    drawn,
 )
 
 # %% [markdown]
-# Lines are means, and bands are 95% intervals over the test sets. A small model has one set to itself,
-# and each 20-layer model was trained once. On the left, the transformers beat gradient descent from
-# the start, and two layers do as well as twenty. Training has taught them what a task looks like,
-# whereas gradient descent knows only a short ranking, and overfits it. On the right, all settle on
-# about the same level, which is also where the authors' open markers are. Our 20-layer model starts
-# behind gradient descent, as theirs does.
+# Lines are means, and bands are 95% intervals over the test sets. A small model has one set to
+# itself, and each 20-layer model was trained once. On the left, the transformers beat gradient
+# descent from the start, and two layers do as well as twenty. Training has taught them what a task
+# looks like, whereas gradient descent knows only a short ranking, and overfits it. On the right, all
+# settle on about the same level, which is also where the authors' open markers are. Our 20-layer
+# model starts behind gradient descent, as theirs does.
 #
 # ## The verdict
 
 # %%
-retested = (
-    "Ten test sets of the recorded 20-layer model of the released recipe left this undecided. We set "
-    "them aside, and fixed 100 fresh ones before testing it again."
-)
-also_retested = (
-    "We replaced ten test sets of the recorded 20-layer model of the released recipe with fresh ones, "
-    "for the sake of two other claims. This verdict was the same on those ten."
-)
 checks = []
 for recipe, model in trained:
     last, name = error(recipe, model), f"{recipe}, {model}"
@@ -275,175 +272,23 @@ for recipe, model in trained:
     ratio = ratio_interval(last, error(recipe, model, "gradient descent"))
     checks += [above(f"{name}: fall", fall, 0), at_most(f"{name}: ratio", ratio, 1.1)]
 
-ledger.claim(
-    "trained.matches-gd",
-    "A trained transformer improves with more examples and matches gradient descent.",
-    source="Wang et al., Figure 1a",
-    criterion="The error falls from 2 to 15 examples, and at 15 is at most 1.1 times that of "
-    "gradient descent.",
-    checks=checks,
-    expected="holds",
-    headline=True,
-    evidence=evidence,
-    setting=setting,
-    disclosure="Ten earlier 3-layer models gave a marginal result. These 20 have other seeds, and "
-    f"we fixed their number before training them. {retested}",
-)
-misled = error(*released, noise=1.0)
-blind = ratio_interval(misled, error(*released, "gradient descent")[misled.index])
+words = {"setting": "source"} if profile == "paper" else {}
+ledger.claim("trained.matches-gd", checks=checks, evidence=list(evidence.values()), **words)
+
+# %% tags=["opening"]
 say(
-    f"""As a control, the released recipe's 20-layer model with random rewards in its context has a
-    ratio of {blind:.1f}."""
+    f"""Wang et al.'s transformer matches gradient descent, with errors of {saved["transformer"][15]}
+    and {saved["gradient descent"][15]} after 15 examples. Our copy of their experiment has
+    {error(*released).mean():.3f} and {error(*released, "gradient descent").mean():.3f}, and our verdict on
+    the match is **{ledger.verdict("trained.matches-gd")}**."""
 )
 
 # %% [markdown]
-# The released recipe's 20-layer model passes narrowly, and another training seed might not.
-#
-# Equal errors do not show that the transformer runs gradient descent inside. Any two methods that
+# The released recipe's 20-layer model passes narrowly, and another training seed might not. And
+# equal errors do not show that the transformer runs gradient descent inside. Any two methods that
 # come close to minimising the same loss will agree, so [we will open it](aligner_inside.ipynb).
 #
-# ## Further checks
-#
-# ### The authors' numbers
-
-# %%
-checks = [
-    within(f"{name} after {n}", mean_interval(error(*released, method, shots=n)), 0.05, of=theirs)
-    for name, method in [("gradient descent", "gradient descent"), ("transformer", None)]
-    for n, theirs in saved[name].items()
-]
-ledger.claim(
-    "trained.authors-curve",
-    "The released recipe gives the authors' saved error curves.",
-    source="Wang et al., results saved with their code",
-    criterion="Without reward noise, gradient descent and the transformer are each within 0.05 of "
-    "theirs after 2, 5 and 15 examples.",
-    checks=checks,
-    expected="fails",
-    evidence=evidence,
-    setting="source",
-    disclosure="The transformer was first tested after 15 examples only. We added the other two "
-    f"points knowing that our small model misses the first. {retested}",
-)
-early = error(*released, shots=2)
-say(
-    f"""After two examples our 20-layer model has {early.mean():.2f}, against their
-    {saved["transformer"][2]}, and its single test sets range from {early.min():.2f} to {early.max():.2f}.
-    The last point alone would prove little: the mean response has
-    {error(*released, "mean response").mean():.3f} there, against their {saved["transformer"][15]}."""
-)
-
-# %% [markdown]
-# Five of the six points agree, and our transformer misses the sixth by being a little too good. That
-# is weak evidence against the authors' curve. The paper averages over 256 tasks, the size of one of our
-# test sets, and our model is one training run. Training also hardly constrains this point:
-# the prediction after two examples accounts for 2 of the 190 ranked responses in the loss. Our 3-layer
-# models, which spend their first steps on short tasks, do far better there.
-#
-# ### A noisy critic
-#
-# Now we replace each reward by a random one with probability $p$, at test time only.
-
-# %% tags=["hide-input"]
-fig, axes = draw(
-    results.query("shots == 15"),
-    "noise",
-    "reward noise p",
-    ["gradient descent"],
-    {name: table[15] for name, table in authors.items()},
-)
-axes[0].set(ylim=(0, 1.15), xticks=noises)
-axes[1].set(xticks=noises)
-show(
-    fig,
-    "Error after 15 examples against reward noise. Every curve rises. Under the released recipe "
-    "all methods end near chance; under the written recipe the transformers stay well below it.",
-)
-
-# %% [markdown]
-# Self-correction is only as good as the critic. On the right, moderate noise hurts the transformers
-# more than gradient descent, and random rewards send all to chance. On the left the transformers
-# survive even $p = 1$, because the responses give the target away: the distractors are independent,
-# and cancel in an average.
-
-# %%
-checks = []
-for recipe, model in trained:
-    for method in (model, "gradient descent"):
-        levels = [error(recipe, model, method, noise=noise) for noise in noises]
-        rises = [mean_interval((after - before).dropna()) for before, after in pairwise(levels)]
-        name = f"{recipe}, {model}: least rise" + " of gradient descent" * (method != model)
-        checks.append(above(name, min(rises, key=lambda rise: rise.low), 0))
-
-ledger.claim(
-    "trained.reward-noise",
-    "Noisier rewards raise the error of the transformer and of gradient descent.",
-    source="Wang et al., Figure 1b",
-    criterion="For both, the error after 15 examples rises at each step of p from 0 to 1.",
-    checks=checks,
-    expected="holds",
-    setting=setting,
-    evidence=evidence,
-    disclosure=also_retested,
-)
-unmoved = error(*released, "mean response", noise=1.0) - error(*released, "mean response")
-say(
-    f"The mean response ignores rewards, and would not pass: it moves by {abs(unmoved.mean()):.3f}."
-)
-
-# %% [markdown]
-# ### How good is good?
-#
-# Here are the three simple rules, on a logarithmic scale.
-
-# %% tags=["hide-input"]
-rules = ["mean response", "best response", "least squares"]
-fig, axes = draw(clean, "shots", "examples seen", rules)
-for ax in axes:
-    ax.set(yscale="log", ylim=(2e-3, 1.3), xticks=[2, 5, 10, 15, 19])
-axes[1].text(2, 2.6e-3, "least squares: 0", color=COLORS["variant"], fontsize="small")
-show(
-    fig,
-    "Error against the number of examples, on a logarithmic scale. Copying the best response ends "
-    "below every transformer. Under the released recipe the transformers are level with the mean "
-    "response, and least squares has no error.",
-)
-
-# %% [markdown]
-# The best of $n$ rewards is about $1 - 1/(n + 1)$, so the best response is nearly the target, and
-# copying it is hard to beat. Under the released recipe the transformers are little better than the
-# mean response, which never looks at a reward. The table gives the errors after 15 examples, and
-# adds the paper's own measure, $\sum \lVert \hat y - Wx \rVert^2 / \sum \lVert Wx \rVert^2$.
-
-# %% tags=["hide-input"]
-table = results.query("noise == 0 and shots == 15").groupby(["recipe", "method"], sort=False)
-table = table[["cosine", "squared"]].mean().round(3).reset_index()
-table["method"] = [styles[method][0] for method in table["method"]]
-table = table.sort_values("recipe", ascending=False, kind="stable")
-show_table(table.rename(columns={"cosine": "1 − cosine", "squared": "squared error"}))
-
-# %%
-ledger.claim(
-    "trained.beats-copying",
-    "The transformer beats copying the best-rewarded response.",
-    source="ours",
-    criterion="Its error after 15 examples is the lower one, under each recipe.",
-    checks=[
-        below(
-            f"{recipe}, {model}: excess error",
-            difference_interval(error(recipe, model), error(recipe, model, "best response")),
-            0,
-        )
-        for recipe, model in trained
-    ],
-    expected="fails",
-    evidence=evidence,
-    setting="source",
-    disclosure=also_retested,
-)
-
-# %% [markdown]
-# ### Why 0.3?
+# ## Why 0.3?
 #
 # Beyond the first few, more examples do not help under the released recipe, and the reason is the
 # loss, which asks for a good *ranking* and not for the target. Let $u$ and $v$ be the unit vectors
@@ -479,34 +324,46 @@ show_table(
 #   batches of 256. The written recipe has 1,500 steps, here in bfloat16, and the released one 3,000,
 #   in float32. The paper's text appends a test token $(x, 0, 0)$ to each prefix; we put one in front,
 #   and predict at each example's own token.
-# - **The small models** have width 48, and train on batches of 16 with aids that
-#   [the next chapter](ablations.ipynb) describes.
+# - **The small models** have width 48, and train on batches of 16 with [aids](ablations.ipynb).
 # - **"Normalised" is our reading.** The paper does not define its squared error, and its code
 #   reports $1 - \cos$. Under the released recipe nothing trains the length of $\hat y$, so the
 #   squared error means little there.
-# - **The three simple rules are our addition.** Least squares uses the values of the rewards and
-#   knows how the responses were made; the ranking loss sees only their order.
 #
 # ## Exercises
 #
-# **1. Easy.** Under the released recipe, find the target from two examples $(y_1, r_1)$ and
-# $(y_2, r_2)$.
-#
-# <details><summary>Solution</summary>
-#
-# A response is linear in its reward, with slope $(y_1 - y_2)/(r_1 - r_2)$, and the target is its
-# value at $r = 1$. So $Wx = y_1 + (1 - r_1)(y_1 - y_2)/(r_1 - r_2)$.
-#
-# </details>
-#
+# **1. Easy, with code.** Under the released recipe, find the target from two examples $(y_1, r_1)$
+# and $(y_2, r_2)$.
+
+
+# %%
+def my_target(responses, rewards):
+    """From responses (2, 5) and rewards (2)."""
+
+
+tasks = held_out_tasks("released", 0, count=5).to(torch.float64)
+cases = zip(tasks.responses[:, :2], tasks.rewards[:, :2], strict=True)
+exercise = Exercise(cases, tasks.targets)
+exercise.check(my_target)
+
+
+# %% tags=["solution"]
+def solution(responses, rewards):
+    # A response is linear in its reward, and the target is its value at r = 1.
+    slope = (responses[0] - responses[1]) / (rewards[0] - rewards[1])
+    return responses[0] + (1 - rewards[0]) * slope
+
+
+exercise.confirm(solution)
+
+# %% [markdown]
 # **2. Medium.** The mean response also scores about 0.3 under the released recipe. Is it the same
 # prediction as the transformer's?
 #
 # <details><summary>Solution</summary>
 #
 # No. It tends to $(Wx + W^- x)/2$, roughly along $u + v$, which is at right angles to $u - v$. Both
-# miss the target by about 45°, on opposite sides. The error cannot tell them apart, but the noisy
-# critic can: only one of them gets worse.
+# miss the target by about 45°, on opposite sides. The error cannot tell them apart, but noisy
+# rewards can: only one of them gets worse.
 #
 # </details>
 #

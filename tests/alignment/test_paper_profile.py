@@ -5,24 +5,23 @@ from dataclasses import replace
 import matplotlib.pyplot as plt
 import pytest
 
-import iclbook.alignment
 import iclbook.lab
-from iclbook.alignment import run_experiment, runs, source_setup
+from iclbook.alignment import as_run, run_experiment
 
 
 @pytest.fixture(autouse=True)
 def shrunk(monkeypatch):
-    def tiny_setup(recipe):
-        return replace(source_setup(recipe), layers=1, width=6, steps=4, batch=2)
-
     def run_briefly(experiment, **options):
-        return run_experiment(replace(experiment, step_sizes=(), test_sets=1), **options)
+        sizes = {"layers": 1, "heads": 1, "width": 6, "steps": 4, "batch": 2}
+        variants = {name: replace(one, **sizes) for name, one in experiment.variants.items()}
+        tests = {"test_sets": 1, "noisy_test_sets": None, "earlier_steps": (), "tasks": 32}
+        return run_experiment(
+            replace(experiment, variants=variants, step_sizes=(), **tests), **options
+        )
 
-    for module in (iclbook.alignment, runs):
-        monkeypatch.setattr(module, "source_setup", tiny_setup)
-    monkeypatch.setattr(iclbook.alignment, "run_experiment", run_briefly)
+    monkeypatch.setattr(as_run, "run_experiment", run_briefly)
     monkeypatch.setattr(iclbook.lab, "by_profile", lambda profile, smoke, **_: smoke)
-    monkeypatch.setattr(iclbook.lab, "show", lambda fig, alt: plt.close(fig))
+    monkeypatch.setattr(iclbook.lab, "show", lambda fig, alt, data: plt.close(fig))
 
 
 def test_no_ablation_is_judged_on_a_full_model_that_has_not_learned(smoke_verdicts):

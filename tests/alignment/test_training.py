@@ -5,9 +5,8 @@ from functools import partial
 import pytest
 import torch
 
-from iclbook.alignment import Experiment, Setup, held_out_tasks, run_experiment
+from iclbook.alignment import RUNS, Experiment, Setup, held_out_tasks, run_experiment
 from iclbook.alignment.learner import Learner
-from iclbook.alignment.runs import RUNS
 from iclbook.alignment.tasks import draw_tasks
 from iclbook.alignment.training import Training, train, training_batch
 from iclbook.benchmarks.alignment import ReferenceLearner
@@ -15,13 +14,15 @@ from iclbook.lab import seeded
 
 TINY = Setup(layers=1, heads=2, width=8, steps=6, batch=4)
 RECORDED_SETUPS = {
-    f"{run}/{name}": setup for run in RUNS for name, setup in RUNS[run].variants.items()
+    setup: f"{name}/{variant}"
+    for name, run in RUNS.items()
+    for variant, setup in run.settings["variants"].items()
 }
 
 
-@pytest.mark.parametrize("name", RECORDED_SETUPS)
-def test_no_variant_with_a_mask_sees_the_future(name):
-    setup, tasks = RECORDED_SETUPS[name], draw_tasks("written", 2, seeded(0))
+@pytest.mark.parametrize("setup", RECORDED_SETUPS, ids=RECORDED_SETUPS.values())
+def test_no_variant_with_a_mask_sees_the_future(setup):
+    tasks = draw_tasks("written", 2, seeded(0))
     learner = Learner(setup)
     tasks.responses.requires_grad_()
     tasks.rewards.requires_grad_()
@@ -129,8 +130,10 @@ def test_divergence_is_an_error():
         (lambda: Setup(lr=math.nan), "lr"),
         (lambda: Experiment(variants={}), "needs a variant"),
         (lambda: Experiment(variants={"a": TINY}, seeds=[1, 1]), "differ"),
-        (lambda: Experiment(variants={"a": TINY}, noises=[2]), "probability"),
-        (lambda: Experiment(variants={"a": TINY}, noisy_test_sets=2), "between 1 and test_sets=1"),
+        (lambda: Experiment(variants={"a": TINY}, noises=[2]), "noises must lie between 0 and 1"),
+        (lambda: Experiment(variants={"a": TINY}, noisy_test_sets=2), "between 1 and 1"),
+        (lambda: Experiment(variants={"a": TINY}, earlier_steps=[7]), "between 1 and 6"),
+        (lambda: Experiment(variants={"a": TINY}, tasks=0), "tasks"),
     ],
 )
 def test_impossible_settings_are_refused(call, cause):

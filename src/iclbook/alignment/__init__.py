@@ -8,10 +8,11 @@ from iclbook.alignment.keeping import load_aligner, save_aligner
 from iclbook.alignment.learner import Learner, Setup, source_setup
 from iclbook.alignment.prefix_loss import ranking_losses
 from iclbook.alignment.ranking import autograd_step, ranking_loss
-from iclbook.alignment.runs import ablation_variants, confounded_variants, released_variants
+from iclbook.alignment.runs import RUNS
 from iclbook.alignment.step import constructed_step
 from iclbook.alignment.tasks import Tasks, held_out_tasks, prediction_errors
 from iclbook.alignment.training import train_aligner
+from iclbook.alignment.variants import ablation_variants, confounded_variants, released_variants
 from iclbook.alignment.weights import (
     build_bradley_terry,
     build_many_queries,
@@ -22,6 +23,7 @@ from iclbook.alignment.weights import (
 )
 
 __all__ = [
+    "RUNS",
     "Block",
     "Context",
     "Experiment",

@@ -2,11 +2,9 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from copy import deepcopy
 from dataclasses import dataclass, replace
-from functools import partial
+from itertools import product
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -15,13 +13,15 @@ import torch
 from iclbook.alignment.keeping import save_aligner
 from iclbook.alignment.learner import Learner, Setup
 from iclbook.alignment.prefix_loss import ranking_losses
-from iclbook.alignment.tasks import EXAMPLES, draw_tasks, held_out_tasks, prediction_errors
+from iclbook.alignment.tasks import EXAMPLES, TESTED, draw_tasks, held_out_tasks, prediction_errors
 from iclbook.alignment.training import Training, train, training_loss
-from iclbook.lab import seeded, sweep
+from iclbook.lab import seeded
 from iclbook.lab.devices import describe_hardware
+from iclbook.lab.recorded import Tables
+from iclbook.lab.sweeps import labelled, map_points
 
-TUNING_SEED = -1
-_FIRST_STEPS = 20
+_TUNING_SEED = -1
+FIRST_STEPS = 20
 _CURVE_POINTS = 20
 
 
@@ -31,9 +31,8 @@ class Experiment:
 
     With `step_sizes`, each variant first tries them all under a seed of its own, and keeps the one
     with the lowest loss on validation tasks. Each model is tested at each of the reward `noises`
-    on `test_sets` sets, which it shares with the other variants of its seed. If `noisy_test_sets`
-    is given, only that many of them are tested at a noise above 0. It is tested after each of the
-    `earlier_steps` too.
+    on `test_sets` sets of `tasks` tasks, which it shares with the other variants of its seed. Only
+    the first `noisy_test_sets` get a noise above 0. It is tested after the `earlier_steps` too.
     """
 
     variants: Mapping[str, Setup]
@@ -43,111 +42,68 @@ class Experiment:
     test_sets: int = 1
     noisy_test_sets: int | None = None
     earlier_steps: Sequence[int] = ()
+    tasks: int = TESTED
 
     def __post_init__(self) -> None:
-        if not (self.variants and self.seeds and self.noises) or self.test_sets < 1:
-            raise ValueError("an experiment needs a variant, a seed, a noise level and a test set")
+        if not (self.variants and self.seeds and self.noises):
+            raise ValueError("an experiment needs a variant, a seed and a noise level")
         if min(self.seeds) < 0 or len(set(self.seeds)) < len(self.seeds):
             raise ValueError(f"seeds must differ and not be negative, got {list(self.seeds)}")
-        if not all(0 <= noise <= 1 for noise in self.noises):
-            raise ValueError(f"reward noise is a probability, got {list(self.noises)}")
-        if self.noisy_test_sets is not None and not 1 <= self.noisy_test_sets <= self.test_sets:
-            raise ValueError(
-                f"noisy_test_sets must lie between 1 and test_sets={self.test_sets}, "
-                f"got {self.noisy_test_sets}"
-            )
-        last = min(setup.steps for setup in self.variants.values())
-        if not all(1 <= step <= last for step in self.earlier_steps):
-            raise ValueError(
-                f"earlier_steps must lie between 1 and {last}, got {list(self.earlier_steps)}"
-            )
+        for name, values, low, high in [
+            ("test_sets and tasks", [self.test_sets, self.tasks], 1, np.inf),
+            ("noises", self.noises, 0, 1),
+            ("noisy_test_sets", {self.noisy_test_sets} - {None}, 1, self.test_sets),
+            ("earlier_steps", self.earlier_steps, 1, min(s.steps for s in self.variants.values())),
+        ]:
+            if not all(low <= value <= high for value in values):
+                raise ValueError(f"{name} must lie between {low} and {high}, got {list(values)}")
+
+
+def _test(learner: Learner, experiment: Experiment, device: torch.device) -> pd.DataFrame:
+    tables, recipe, shots = [], learner.setup.recipe, range(EXAMPLES)
+    for number, noise in product(range(experiment.test_sets), experiment.noises):
+        if noise and number >= (experiment.noisy_test_sets or experiment.test_sets):
+            continue
+        test_set = learner.setup.seed * experiment.test_sets + number
+        tasks = held_out_tasks(recipe, test_set, noise=noise, count=experiment.tasks).to(device)
+        predictions = learner(tasks)
+        errors = prediction_errors(predictions, tasks, shots)
+        errors["ranking"] = ranking_losses(recipe, predictions, tasks, shots).tolist()
+        tables.append(labelled(errors, {"test_set": test_set, "noise": noise}))
+    return pd.concat(tables)
 
 
 @torch.no_grad()
-def _validation_loss(learner: Learner, device: torch.device) -> float:
-    recipe = learner.setup.recipe
-    tasks = draw_tasks(recipe, 512, seeded(TUNING_SEED, "validation")).to(device)
-    return training_loss(recipe, learner(tasks), tasks).item()
-
-
-@torch.no_grad()
-def _test(learner: Learner, experiment: Experiment, device: torch.device) -> list[dict]:
-    rows, first = [], learner.setup.seed * experiment.test_sets
-    recipe, shots = learner.setup.recipe, range(EXAMPLES)
-    noisy_sets = range(first, first + (experiment.noisy_test_sets or experiment.test_sets))
-    for test_set in range(first, first + experiment.test_sets):
-        for noise in experiment.noises:
-            if noise and test_set not in noisy_sets:
-                continue
-            tasks = held_out_tasks(recipe, test_set, noise=noise).to(device)
-            predictions = learner(tasks)
-            errors = prediction_errors(predictions, tasks, shots)
-            errors["ranking"] = ranking_losses(recipe, predictions, tasks, shots).tolist()
-            labels = {"test_set": test_set, "noise": noise}
-            rows += [labels | row for row in errors.to_dict("records")]
-    return rows
-
-
-def _test_earlier(training: Training, experiment: Experiment) -> list[dict]:
-    rows, learner = [], deepcopy(training.learner)
-    for step in experiment.earlier_steps:
-        learner.load_state_dict(training.earlier_weights[step])
-        rows += [{"step": step} | row for row in _test(learner, experiment, training.device)]
-    return rows
-
-
-def _loss_curve(losses: list[float]) -> list[dict]:
-    """The mean loss of each stretch of training, with the step at which it ends."""
-    stretches = np.array_split(np.arange(len(losses)), min(_CURVE_POINTS, len(losses)))
-    return [{"step": steps[-1] + 1, "loss": np.take(losses, steps).mean()} for steps in stretches]
-
-
-def _file_name(label: str, suffix: str) -> str:
-    return re.sub(r"[^\w.]+", "-", label) + suffix
-
-
-def kept_file(variant: str, seed: int) -> str:
-    """The name under which `run_experiment` keeps a model."""
-    return _file_name(f"{variant} seed {seed}", ".safetensors")
-
-
-def _one_model(
-    experiment: Experiment,
-    device: str | torch.device,
-    checkpoints: Path | None,
-    keep: Path | None,
-    progress: bool,
-    *,
-    variant: str,
-    seed: int,
-    lr: float | None = None,
-) -> dict[str, Any]:
-    setup = replace(experiment.variants[variant], seed=seed)
-    setup = replace(setup, lr=lr) if lr is not None else setup
-    label = f"{variant} seed {seed}" if lr is None else f"{variant} lr {lr}"
-    checkpoint = checkpoints / _file_name(label, ".pt") if checkpoints else None
-    tested = seed != TUNING_SEED
-    training = train(
-        setup,
-        device=device,
-        checkpoint=checkpoint,
-        progress=progress,
-        earlier_steps=experiment.earlier_steps,
-    )
-    if keep and tested:
-        save_aligner(training.learner, keep / kept_file(variant, seed))
-    first_losses = enumerate(training.losses[:_FIRST_STEPS], start=1)
-    return {
+def _measure(training: Training, experiment: Experiment) -> Tables:
+    """One model's rows of each table. It is left with the weights of its last earlier step."""
+    learner, setup, device = training.learner, training.setup, training.device
+    tasks = draw_tasks(setup.recipe, 2 * experiment.tasks, seeded(_TUNING_SEED, "validation"))
+    tasks = tasks.to(device)
+    model = {
         "lr": setup.lr,
-        "validation_loss": _validation_loss(training.learner, training.device),
+        "validation_loss": training_loss(setup.recipe, learner(tasks), tasks).item(),
         "seconds": training.seconds,
         "precision": training.precision,
-        "hardware": describe_hardware(training.device),
-        "errors": _test(training.learner, experiment, training.device) if tested else [],
-        "earlier_errors": _test_earlier(training, experiment) if tested else [],
-        "losses": _loss_curve(training.losses),
-        "first_steps": [{"step": step, "loss": loss} for step, loss in first_losses],
+        "hardware": describe_hardware(device),
     }
+    tables = {"models": pd.DataFrame([model])}
+    if setup.seed == _TUNING_SEED:
+        return tables
+    losses = pd.DataFrame({"step": range(1, setup.steps + 1), "loss": training.losses})
+    stretches = losses.groupby(losses.index * _CURVE_POINTS // setup.steps)
+    tables["losses"] = stretches.agg({"step": "max", "loss": "mean"})
+    tables["first_steps"] = losses[:FIRST_STEPS]
+    tables["errors"] = _test(learner, experiment, device)
+    for step in experiment.earlier_steps:
+        learner.load_state_dict(training.earlier_weights[step])
+        earlier = labelled(_test(learner, experiment, device), {"step": step})
+        tables["earlier_errors"] = pd.concat([tables.get("earlier_errors"), earlier])
+    return tables
+
+
+def file_stem(variant: str, which: str) -> str:
+    """The name of a model's checkpoint and of its kept weights, such as `full-seed-0`."""
+    return re.sub(r"[^\w.]+", "-", f"{variant} {which}")
 
 
 def run_experiment(
@@ -158,40 +114,38 @@ def run_experiment(
     checkpoints: Path | None = None,
     progress: bool = False,
     keep: str | Path | None = None,
-) -> dict[str, pd.DataFrame]:
-    """The tables `models`, `errors`, `losses` and `first_steps` of `docs/recorded-runs.md`.
+) -> Tables:
+    """The tables of `docs/aligners.md`, by name.
 
-    With `earlier_steps`, there is also `earlier_errors`, which is `errors` with a column `step`.
     The folder `keep` gets each model for `load_aligner`, named like `full-seed-0.safetensors`.
     """
-    folder = Path(keep).resolve() if keep else None
-    variants, results = list(experiment.variants), []
-    if (keep or checkpoints) and len({kept_file(name, 0) for name in variants}) < len(variants):
-        raise ValueError(f"variants that differ only in punctuation would share a file: {variants}")
-    alone = len(variants) * len(experiment.seeds) == 1
+    setups, folder = dict(experiment.variants), Path(keep).resolve() if keep else None
+    if (keep or checkpoints) and len({file_stem(name, "") for name in setups}) < len(setups):
+        raise ValueError(f"variants that differ only in punctuation share a file: {list(setups)}")
 
-    def train_all(grid: dict[str, Sequence]) -> pd.DataFrame:
-        one_model = partial(_one_model, experiment, device, checkpoints, folder, progress and alone)
-        grid = {"variant": variants, **grid}
-        results.append(sweep(one_model, grid, jobs=jobs, progress=progress and not alone))
-        return results[-1]
-
-    if experiment.step_sizes:
-        trials = train_all({"seed": [TUNING_SEED], "lr": experiment.step_sizes})
-        best = trials.loc[trials.groupby("variant")["validation_loss"].idxmin()]
-        tuned = {
-            name: replace(experiment.variants[name], lr=lr)
-            for name, lr in zip(best["variant"], best["lr"], strict=True)
-        }
-        experiment = replace(experiment, variants=tuned)
-    models = train_all({"seed": experiment.seeds})
-
-    nested = ["errors", "earlier_errors", "losses", "first_steps"]
-    tables = {"models": pd.concat(results, ignore_index=True).drop(columns=nested)}
-    for name in nested:
-        tables[name] = pd.DataFrame(
-            {"variant": model["variant"], "seed": model["seed"], **row}
-            for model in models.to_dict("records")
-            for row in model[name]
+    def one_model(variant: str, seed: int, lr: float | None = None) -> Tables:
+        stem = file_stem(variant, f"seed {seed}" if lr is None else f"lr {lr}")
+        training = train(
+            replace(setups[variant], seed=seed, lr=setups[variant].lr if lr is None else lr),
+            device=device,
+            checkpoint=checkpoints / f"{stem}.pt" if checkpoints else None,
+            progress=progress,
+            earlier_steps=experiment.earlier_steps,
         )
-    return {name: table for name, table in tables.items() if not table.empty}
+        if folder and seed != _TUNING_SEED:
+            save_aligner(training.learner, folder / f"{stem}.safetensors")
+        tables, labels = _measure(training, experiment), {"variant": variant, "seed": seed}
+        return {name: labelled(table, labels) for name, table in tables.items()}
+
+    def stacked(name: str) -> pd.DataFrame:
+        return pd.concat([one[name] for one in results if name in one], ignore_index=True)
+
+    results: list[Tables] = []
+    if experiment.step_sizes:
+        grid = {"variant": list(setups), "seed": [_TUNING_SEED], "lr": experiment.step_sizes}
+        results = map_points(one_model, grid, jobs=jobs)
+        ranked = stacked("models").sort_values("validation_loss", kind="stable")
+        for name, lr in ranked.groupby("variant")["lr"].first().items():
+            setups[name] = replace(setups[name], lr=float(lr))
+    results += map_points(one_model, {"variant": list(setups), "seed": experiment.seeds}, jobs=jobs)
+    return {name: stacked(name) for name in results[-1]}

@@ -48,12 +48,6 @@ class Setup:
         check_positive(steps=self.steps, batch=self.batch, lr=self.lr)
 
 
-# Version 1 of checkpoints and recorded runs may lack these, which then have their defaults.
-LATER_FIELDS = {
-    name: getattr(Setup, name) for name in ("normalise_stream", "initialisation", "sees_rewards")
-}
-
-
 def source_setup(recipe: str) -> Setup:
     """The recipe at the size, and with the training, that Wang et al. give it."""
     tokens, steps = (1, 1500) if recipe == "written" else (3, 3000)
@@ -71,6 +65,11 @@ def source_setup(recipe: str) -> Setup:
 
 def lay_out(queries: Tensor, responses: Tensor, rewards: Tensor, tokens_per_example: int) -> Tensor:
     """Tokens in which the prediction after n examples is read at `n * tokens_per_example`."""
+    if responses.shape[-1] != DIMENSION or rewards.shape[1] > EXAMPLES:
+        raise ValueError(
+            f"an aligner takes up to {EXAMPLES} responses of dimension {DIMENSION}, "
+            f"got the shape {tuple(responses.shape)}"
+        )
     queries, rewards = queries[:, None].expand_as(responses), rewards[..., None]
     if tokens_per_example == 1:  # (x, 0, 0), (x, y₁, r₁), (x, y₂, r₂), ...
         examples = torch.cat([responses, rewards], dim=-1)
@@ -105,11 +104,6 @@ class Learner(nn.Module):
 
     def tokens(self, tasks: Tasks) -> Tensor:
         """What the transformer gets: (x, 0, 0), (x, y₁, r₁), ..., or x, y₁, r₁, x, y₂, r₂, ..."""
-        if tasks.responses.shape[-1] != DIMENSION or tasks.rewards.shape[1] > EXAMPLES:
-            raise ValueError(
-                f"an aligner takes up to {EXAMPLES} responses of dimension {DIMENSION}, "
-                f"got the shape {tuple(tasks.responses.shape)}"
-            )
         rewards = (tasks.rewards - 0.5) * math.sqrt(12) if self.setup.aided else tasks.rewards
         rewards = rewards if self.setup.sees_rewards else torch.zeros_like(rewards)
         return lay_out(tasks.queries, tasks.responses, rewards, self.setup.tokens_per_example)

@@ -10,10 +10,12 @@ from torch import Tensor
 
 from iclbook.lab import seeded
 from iclbook.lab.arrays import holds_arrays, takes_arrays
+from iclbook.lab.guards import check_positive
 
 RECIPES = ("written", "released")
 DIMENSION = 5
 EXAMPLES = 20
+TESTED = 256  # tasks in a test set
 
 
 def check_recipe(recipe: str) -> None:
@@ -50,8 +52,7 @@ def draw_tasks(recipe: str, count: int, generator: torch.Generator) -> Tasks:
     The written recipe has a W⁻ for each response, the released one a W⁻ for each task.
     """
     check_recipe(recipe)
-    if count < 1:
-        raise ValueError(f"the number of tasks must be positive, got {count}")
+    check_positive(count=count)
     distractors = EXAMPLES if recipe == "written" else 1
     queries = torch.randn(count, DIMENSION, generator=generator)
     # Given x, a standard normal matrix times x is ‖x‖ times a standard normal vector.
@@ -63,18 +64,13 @@ def draw_tasks(recipe: str, count: int, generator: torch.Generator) -> Tasks:
     return Tasks(queries, responses, rewards.squeeze(2), target.squeeze(1))
 
 
-def with_reward_noise(tasks: Tasks, noise: float, generator: torch.Generator) -> Tasks:
-    """Replace each reward by a uniform one with probability `noise`, the paper's p."""
+def held_out_tasks(recipe: str, test_set: int, *, noise: float = 0.0, count: int = TESTED) -> Tasks:
+    """One test set. Each reward is replaced by a uniform one with probability `noise`."""
     if not 0 <= noise <= 1:
         raise ValueError(f"reward noise is a probability, got {noise}")
-    coins, others = torch.rand(2, *tasks.rewards.shape, generator=generator).to(tasks.rewards)
+    tasks = draw_tasks(recipe, count, seeded(test_set, "test"))
+    coins, others = torch.rand(2, count, EXAMPLES, generator=seeded(test_set, "noise"))
     return replace(tasks, rewards=torch.where(coins < noise, others, tasks.rewards))
-
-
-def held_out_tasks(recipe: str, test_set: int, *, noise: float = 0.0) -> Tasks:
-    """The 256 tasks of one test set. Only their rewards depend on `noise`."""
-    tasks = draw_tasks(recipe, 256, seeded(test_set, "test"))
-    return with_reward_noise(tasks, noise, seeded(test_set, "noise"))
 
 
 @takes_arrays

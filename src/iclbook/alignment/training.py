@@ -8,13 +8,12 @@ from copy import deepcopy
 from dataclasses import asdict, replace
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 import torch
 from torch import Tensor
-from tqdm import tqdm
+from tqdm import trange
 
-from iclbook.alignment.learner import LATER_FIELDS, Learner, Setup
+from iclbook.alignment.learner import Learner, Setup
 from iclbook.alignment.prefix_loss import PrefixLoss
 from iclbook.alignment.tasks import EXAMPLES, Tasks, draw_tasks
 from iclbook.lab import seeded
@@ -85,13 +84,15 @@ class Training:
         self.losses: list[float] = []
         self.seconds = 0.0
         self.earlier_weights: dict[int, dict[str, Tensor]] = {}
+        machine = {"device": self.device.type, "precision": self.precision}
+        self._settings = asdict(setup) | machine | {"format": _CHECKPOINT_FORMAT}
 
     def step(self) -> None:
         started, step = time.perf_counter(), len(self.losses)
         tasks = training_batch(self.setup, step, self._draw).to(self.device)
         with torch.autocast(self.device.type, torch.bfloat16, self.precision == "bfloat16"):
             predictions = self.learner(tasks)
-        loss = training_loss(self.setup.recipe, predictions.float(), tasks)
+        loss = training_loss(self.setup.recipe, predictions.to(tasks.responses.dtype), tasks)
         if not math.isfinite(loss.item()):
             raise FloatingPointError(f"training diverged at step {step}: lower lr={self.setup.lr}")
         self._optimiser.zero_grad()
@@ -103,17 +104,9 @@ class Training:
         self.losses.append(loss.item())
         self.seconds += time.perf_counter() - started
 
-    def _settings(self) -> dict[str, Any]:
-        return {
-            **asdict(self.setup),
-            "device": self.device.type,
-            "precision": self.precision,
-            "format": _CHECKPOINT_FORMAT,
-        }
-
     def save(self, path: Path) -> None:
         state = {
-            "settings": self._settings(),
+            "settings": self._settings,
             "learner": self.learner.state_dict(),
             "optimiser": self._optimiser.state_dict(),
             "losses": self.losses,
@@ -127,16 +120,15 @@ class Training:
     def resume(self, path: Path) -> None:
         try:
             state = torch.load(path, map_location="cpu", weights_only=True)
-            settings = LATER_FIELDS | state["settings"]
+            # An older checkpoint lacks the newer fields, which had their defaults.
+            then = asdict(Setup()) | state["settings"]
         except Exception as error:  # torch raises a different type for each kind of damage
             raise ValueError(f"{path} is not a readable checkpoint: delete it") from error
-        changes = [
-            f"{name} was {settings.get(name)!r} and is now {value!r}"
-            for name, value in self._settings().items()
-            if settings.get(name) != value
-        ]
-        if changes:
-            raise ValueError(f"cannot resume from {path}: {', '.join(changes)}")
+        for name, now in self._settings.items():
+            if (was := then.get(name)) != now:
+                raise ValueError(
+                    f"cannot resume from {path}: {name} was {was!r} and is now {now!r}"
+                )
         self.learner.load_state_dict(state["learner"])
         self._optimiser.load_state_dict(state["optimiser"])
         self.losses, self.seconds = state["losses"], state["seconds"]
@@ -146,6 +138,7 @@ class Training:
 def train(
     setup: Setup,
     *,
+    draw: Draw | None = None,
     device: str | torch.device = "auto",
     checkpoint: Path | None = None,
     progress: bool = False,
@@ -155,20 +148,20 @@ def train(
 
     The result's `earlier_weights` has the weights after each of the `earlier_steps`.
     """
-    training = Training(setup, device)
+    training = Training(setup, device, draw)
     if checkpoint and checkpoint.exists():
         training.resume(checkpoint)
     done, saved = len(training.losses), training.seconds
     if lost := {step for step in earlier_steps if step <= done} - set(training.earlier_weights):
         raise ValueError(f"cannot resume from {checkpoint}: it is past step {min(lost)}")
-    steps = range(done + 1, setup.steps + 1)
-    for step in tqdm(steps, initial=done, total=setup.steps, disable=not progress, unit="step"):
+    for step in trange(done + 1, setup.steps + 1, disable=not progress, unit="step", delay=1):
         training.step()
         if step in earlier_steps:
             training.earlier_weights[step] = deepcopy(training.learner.state_dict())
         if checkpoint and (step == setup.steps or training.seconds - saved > _CHECKPOINT_SECONDS):
             training.save(checkpoint)
             saved = training.seconds
+    training.learner.zero_grad()
     return training
 
 
@@ -183,8 +176,4 @@ def train_aligner(
 
     `draw(count, generator)` gives tasks of your own, on the CPU. The recipe still sets the loss.
     """
-    training = Training(setup, device, draw)
-    for _ in tqdm(range(setup.steps), disable=not progress, unit="step"):
-        training.step()
-    training.learner.zero_grad()
-    return training.learner
+    return train(setup, draw=draw, device=device, progress=progress).learner
