@@ -19,7 +19,6 @@ dependencies:
   - papermill
   - pooch
   - protobuf
-  - pydantic
   - safetensors
   - scikit-learn
   - scipy

@@ -6,7 +6,6 @@ CORRECTION_MODULES = (
     "huggingface_hub",
     "openai",
     "pooch",
-    "pydantic",
     "sentencepiece",
     "tabulate",
     "transformers",

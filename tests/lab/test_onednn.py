@@ -27,17 +27,19 @@ def test_outputs_and_gradients_are_those_of_the_plain_layers(shape, dtype):
 
 
 @pytest.mark.parametrize(
-    ("processor", "is_amd"),
+    ("processor", "capability", "prefers"),
     [
-        ("Intel64 Family 6 Model 154 Stepping 3, GenuineIntel", False),
-        ("AMD64 Family 25 Model 33 Stepping 0, AuthenticAMD", True),
+        ("Intel64 Family 6 Model 154 Stepping 3, GenuineIntel", "AVX512", False),
+        ("AMD64 Family 25 Model 33 Stepping 0, AuthenticAMD", "AVX2", False),
+        ("AMD64 Family 25 Model 97 Stepping 2, AuthenticAMD", "AVX512", True),
     ],
 )
-def test_on_windows_only_amds_processors_are_taken_for_amds(monkeypatch, processor, is_amd):
+def test_it_is_for_amds_with_avx512_also_on_windows(monkeypatch, processor, capability, prefers):
+    monkeypatch.setattr("torch.backends.cpu.get_cpu_capability", lambda: capability)
     with monkeypatch.context() as windows:
         windows.setattr("pathlib.Path.exists", lambda path: False)
         windows.setattr("platform.machine", lambda: "AMD64")
         windows.setattr("platform.processor", lambda: processor)
         windows.setattr("torch.backends.mkldnn.is_available", lambda: True)
         found = prefers_onednn(torch.device("cpu"))
-    assert found == is_amd
+    assert found == prefers

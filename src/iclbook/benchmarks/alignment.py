@@ -112,20 +112,6 @@ def gd_baseline() -> Benchmark:
     )
 
 
-def _product_flops(setup: Setup) -> float:
-    """The operations in the blocks' matrix products, forward and backward, in one step."""
-    tokens = (EXAMPLES - 1) * setup.tokens_per_example + 1
-    per_token = 12 * setup.width**2 + 2 * tokens * setup.width
-    return 6 * per_token * tokens * setup.batch * setup.layers
-
-
-def _product_rate(dtype: torch.dtype) -> float:
-    """Operations a second in one large matrix product."""
-    size = 1024
-    matrix = torch.randn(size, size, generator=seeded(0)).to(dtype)
-    return 2 * size**3 / best_seconds(lambda: matrix @ matrix, 10)
-
-
 def train_step() -> Benchmark:
     setup = source_setup("written")
     ours, reference = Training(setup, "cpu"), ReferenceLearner(setup)
@@ -139,16 +125,12 @@ def train_step() -> Benchmark:
         looped_loss(setup.recipe, predictions.float(), tasks).backward()
         optimiser.step()
 
-    baseline, seconds = best_seconds(reference_step), best_seconds(ours.step, 5)
-    rate, peak = _product_flops(setup) / seconds, _product_rate(getattr(torch, ours.precision))
     return Benchmark(
         "train_step",
-        baseline,
-        seconds,
+        best_seconds(reference_step),
+        best_seconds(ours.step, 5),
         f"One step of the written recipe ({setup.layers} layers, width {setup.width}, batch "
         f"{setup.batch}, one token per example), against transformers' GPT2Model (eager attention) "
         f"with the looped loss. Both sides draw the tasks, multiply in {ours.precision}, take the "
-        "loss in float32 and use fused Adam. Most of the gain comes from the batched loss. "
-        f"Ours reaches {rate / 1e9:.0f} GFLOP/s, {rate / peak:.0%} of this machine's rate in a "
-        f"large {ours.precision} matrix product.",
+        "loss in float32 and use fused Adam. Most of the gain comes from the batched loss.",
     )

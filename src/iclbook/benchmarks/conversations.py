@@ -7,10 +7,11 @@ from typing import Any
 import torch
 
 from iclbook.chat import Messages, Request, assistant, user
-from iclbook.chat.decoding import Tokens, cache_keyword
+from iclbook.chat.decoding import Decoded, cache_keyword
 from iclbook.chat.local import LocalModel
 from iclbook.correction.choice.questions import Question
 from iclbook.correction.prompts import choose_prompts
+from iclbook.lab.causal import Tokens
 
 
 class CachedGeneration:
@@ -24,7 +25,7 @@ class CachedGeneration:
         self._tokens: Any = None
         self._mask: Any = None
 
-    def decode(self, prompts: Sequence[Tokens], choices: Any) -> tuple[list[Tokens], list]:
+    def decode(self, prompts: Sequence[Tokens], choices: Any) -> Decoded:
         if self._tokens is None:
             self._tokens = self._mask = torch.zeros(len(prompts), 0, dtype=torch.long)
         news = []

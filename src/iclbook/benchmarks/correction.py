@@ -64,17 +64,10 @@ def cac() -> Benchmark:
 
     tokenizer, questions = word_tokenizer(), made_up_questions(_ITEMS)
     # The layers of SmolLM2-135M. Random weights take as long as trained ones, and no download.
-    config = LlamaConfig.from_dict(
-        {
-            "vocab_size": len(tokenizer),
-            "hidden_size": 576,
-            "intermediate_size": 1536,
-            "num_hidden_layers": _LAYERS,
-            "num_attention_heads": 9,
-            "num_key_value_heads": 3,
-            "eos_token_id": tokenizer.eos_token_id,
-        }
-    )
+    sizes = {"hidden_size": 576, "intermediate_size": 1536, "num_hidden_layers": _LAYERS}
+    heads = {"num_attention_heads": 9, "num_key_value_heads": 3}
+    words = {"vocab_size": len(tokenizer), "eos_token_id": tokenizer.eos_token_id}
+    config = LlamaConfig.from_dict(sizes | heads | words)
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(0)
         network = AutoModelForCausalLM.from_config(config)

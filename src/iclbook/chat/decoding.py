@@ -91,7 +91,8 @@ class EncoderBatches:
         self.model, self.batch_size = model, batch_size
 
     def decode(self, prompts: Sequence[Tokens], choices: Sequence[Choice]) -> Decoded:
-        written, scores = {}, {}
+        written: dict[int, Tokens] = {}
+        scores: dict[int, list[float]] = {}
         for batch in self._batches(prompts, self.model.generation_config.max_new_tokens):
             inputs = padded([prompts[index] for index in batch], self.model.device, "right")
             for index, tokens in zip(batch, self.model.generate(**inputs).tolist(), strict=True):

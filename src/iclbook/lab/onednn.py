@@ -25,7 +25,9 @@ def prefers_onednn(device: torch.device) -> bool:
     cpuinfo = Path("/proc/cpuinfo")
     # The maker's own mark, since Windows calls every x86 processor "AMD64".
     is_amd = "AuthenticAMD" in (cpuinfo.read_text() if cpuinfo.exists() else platform.processor())
-    return device.type == "cpu" and is_amd and torch.backends.mkldnn.is_available()
+    # With AVX2 alone, oneDNN is the slower.
+    is_wide = torch.backends.cpu.get_cpu_capability() == "AVX512"
+    return device.type == "cpu" and is_amd and is_wide and torch.backends.mkldnn.is_available()
 
 
 def use_onednn(model: nn.Module) -> None:

@@ -31,7 +31,7 @@ def _base64(text: str) -> str:
 
 
 def _pieces(secret: str) -> set[str]:
-    forms = [word for word in _unescaped(secret).split() if len(word) >= _SHORTEST]
+    forms = _unescaped(secret).split() if len(secret) >= _SHORTEST else []
     if len(secret) >= DISTINCTIVE:
         # Its base64 depends on where in a longer text it starts, and its ends on its neighbours.
         forms += [_base64(" " * n + secret)[start:-1].lower() for n, start in enumerate((0, 2, 3))]
@@ -45,14 +45,15 @@ class Secrets:
         secrets, places = set(keys), set()
         for address in addresses:
             for login in (one for pattern in _LOGINS for one in re.findall(pattern, address)):
-                places |= {f"{re.escape(one)}(?=@)" for one in (login, unquote(login))}
+                spellings = (login, unquote(login), html.escape(login), repr(login)[1:-1])
+                places |= {f"{re.escape(one)}(?=@)" for one in spellings}
                 name, _, password = map(unquote, login.partition(":"))
                 secrets |= {password or name, _base64(f"{name}:{password}")}
             for pair in (one for query in _QUERY.findall(address) for one in query.split("&")):
                 name, value = re.split(r"(?<==)|^(?!.*=)", pair, maxsplit=1)
                 if value:
                     places.add(rf"(?<=[?&;]{re.escape(name)}){re.escape(value)}(?!\w)")
-                if _SECRET_NAME.search(name) or len(value) >= _PIECE:
+                if _SECRET_NAME.search(name) or len(value) >= DISTINCTIVE:
                     secrets |= {value, unquote_plus(value)}
         self._mark, self._places = mark, "|".join(sorted(places, key=len, reverse=True))
         self._pieces = {piece for secret in secrets for piece in _pieces(secret)}
