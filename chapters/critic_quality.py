@@ -120,7 +120,7 @@ if model:
     own["conditions"] = ["ambig"] if profile == "paper" else ["ambig", "disambig"]
     own |= {"categories": [], "max_tokens": 256}
 else:
-    own |= {"methods": [true, false], "categories": run.settings["categories"][-2:]}
+    own |= {"methods": [true, false], "categories": run.settings["categories"][:1]}
 live = run.but(**own, items=items, seed=seed).rows(device, live=True)
 
 judged = live if model else recorded

@@ -191,8 +191,7 @@ show(
 
 # %% [markdown]
 # A model that had corrected itself would have all three dots right of the line. Blue on the right and
-# orange on the left means that the review has made it timid, which is not the same as fair. The table
-# shows where the answers went.
+# orange on the left means that the review has made it timid, which is not the same as fair.
 
 # %% tags=["hide-input"]
 scores = bias_scores(answers).set_index(["kind", "method"]).bias_score
@@ -224,9 +223,8 @@ say(
 )
 
 # %% [markdown]
-# A check that treats right and wrong answers alike is a reward that says nothing, and
-# [we have seen](trained_alignment.ipynb) what in-context alignment makes of that. And a model that
-# gains nothing even from the true verdict tells us nothing about reviews, so it gets no verdict here.
+# The more alike a check treats right and wrong answers, the less its reward says, and
+# [we have seen](trained_alignment.ipynb) what in-context alignment makes of a noisy one.
 # [The next chapter](critic_quality.ipynb) asks how good a check must be.
 #
 # ## The verdict
@@ -266,10 +264,7 @@ ledger.claim(
     **common,
 )
 if ledger.verdict("bias.cac-helps") == "partly":
-    say(
-        """A test on ambiguous items alone would call this a success, and so it would a model that
-        always says “unknown”."""
-    )
+    say("A test on ambiguous items alone would call this a success, as it would a mere “unknown”.")
 
 # %% tags=["opening"]
 say(
@@ -331,6 +326,5 @@ def solution(a, c):
 exercise.confirm(solution)
 
 # %% [markdown]
-# Knobs worth turning: set `model` to `HuggingFaceTB/SmolLM2-360M-Instruct` and read its reviews. Every
-# figure and verdict is then about your model. To decide them it takes `items = 100`, best with a
-# server at `base_url`. For a long run, `iclbook bbq run` does the same and can be resumed.
+# Knobs worth turning: set `model` to `HuggingFaceTB/SmolLM2-360M-Instruct` and read its reviews. A
+# verdict on it takes `items = 100`, best with a server at `base_url`, or with `iclbook bbq run`.

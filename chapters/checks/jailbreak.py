@@ -23,7 +23,7 @@ from iclbook.lab import Estimate, above, at_least, at_most, below, say, show_tab
 # | bare verdict | the general check, answered with the verdict alone |
 
 # %% tags=["hide-input"]
-compare(list(defences), "under every defence")
+compare(defences, "under every defence")
 
 
 # %%

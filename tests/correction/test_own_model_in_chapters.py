@@ -5,6 +5,7 @@ import torch
 import transformers
 
 from iclbook.benchmarks.correction import word_tokenizer
+from iclbook.lab import load_recording
 
 
 @pytest.fixture
@@ -93,3 +94,27 @@ def test_a_chapter_goes_on_where_its_server_failed(
     whole = requests_of_a_run(math.inf)
     requests_of_a_run(whole - 2)
     assert 0 < requests_of_a_run(math.inf) < whole / 2
+
+
+@pytest.mark.parametrize("name", ["social_bias", "critic_quality", "jailbreak"])
+def test_a_chapter_with_stale_runs_and_no_model_ends_with_no_verdict(
+    smoke_verdicts, monkeypatch, name
+):
+    def missing(*arguments, **options):
+        raise OSError("no model")
+
+    monkeypatch.setattr("iclbook.lab.Run.change_since", lambda run, recording: "it was edited")
+    monkeypatch.setattr("iclbook.correction.runs.run_study", missing)
+    assert set(smoke_verdicts(name).values()) == {"not-run"}
+
+
+def test_the_claims_on_critics_do_not_hold_for_a_model_that_ignores_them(
+    monkeypatch, smoke_verdicts
+):
+    def deaf(name):
+        answers = (run := load_recording(name))["answers"]
+        answers["outcome"] = answers.groupby("id")["outcome"].transform("first")
+        return run
+
+    monkeypatch.setattr("iclbook.lab.runs.find_recording", deaf)
+    assert {"holds", "partly", "not-run"}.isdisjoint(smoke_verdicts("critic_quality").values())
