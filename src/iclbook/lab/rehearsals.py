@@ -39,7 +39,8 @@ def _distance(now: pd.Series, then: pd.Series) -> float:
     if both.empty:
         return 0.0
     if not pd.api.types.is_float_dtype(now):
-        return float((both.now.fillna("") != both.then.fillna("")).mean())
+        both = both.where(both.notna(), "")
+        return float((both.now != both.then).mean())
     both = both.apply(pd.to_numeric, errors="coerce")
     if both.isna().any(axis=None):
         return np.inf
