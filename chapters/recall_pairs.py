@@ -180,8 +180,9 @@ def measures(rows):
 
 
 def summary(results):
-    means = {name: measures(rows).mean() for name, rows in results.items()}
-    show_table(pd.DataFrame(means).T.astype(float).round(3), index=True)
+    means = pd.concat({name: measures(rows) for name, rows in results.items()})
+    means = means.groupby(level=0, sort=False).mean().astype(float).round(3)
+    show_table(means.astype(object).where(means.notna(), ""), index=True)
 
 
 def pattern_checks(results, tolerance):

@@ -209,7 +209,7 @@ def landscape(rows):
 
 gaps, names = plane((-0.36, 0.36), (-0.36, 0.36)), ["subject 1 − subject 2", "answer 1 − answer 2"]
 above = pd.DataFrame(gaps.T.numpy(), columns=names)
-above["loss"] = loss_at(*(0.25 + gaps / 2), *(0.25 - gaps / 2), *(0 * gaps))
+above["loss"] = loss_at(*(0.25 + gaps / 2), *(0.25 - gaps / 2), *(0 * gaps)).numpy()
 escape = first_run.query("stage == 2").reset_index()
 escape[names] = escape[tokens[:2]].to_numpy() - escape[tokens[2:4]].to_numpy()
 trace = escape[[*names, "loss"]].assign(series="run", step=escape.index)
