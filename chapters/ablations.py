@@ -158,6 +158,8 @@ def compare(order, shown, alt):
     axes[0].axvline(1, color=COLORS["chance"], ls=":", label="chance")
     axes[1].axvline(CHANCE_LOSS, color=COLORS["chance"], ls=":")
     axes[0].set(xlabel="error after 15 examples", ylabel="", xlim=(0, 1.2))
+    plain = {"full": "full model", "linear": "linear attention"}
+    axes[0].set_yticks(range(len(order)), [plain.get(name, name) for name in order])
     axes[1].set(xlabel="ranking loss")
     axes[0].get_legend().remove()
     handles, labels = axes[0].get_legend_handles_labels()
@@ -257,9 +259,9 @@ ledger.claim("ablation.confounds", checks=checks, out_of_scope=idle, evidence=ev
 shares = [share_of_gain(gains[n], v).value for n in layouts for v in ("linear", "no feed-forward")]
 say(
     f"""Wang et al.'s model hardly learns without softmax or feed-forward layers, and struggles with few
-    layers or one head. With nothing else changed, our small models keep at least {min(shares):.0%} of what
-    they learn when they lose softmax or feed-forward layers, and the verdict on the claim that all four
-    gaps remain is **{ledger.verdict("ablation.confounds")}**."""
+    layers or one head. With nothing else changed, our small models keep at least {min(shares):.1%} of what
+    they learn when they lose softmax or feed-forward layers, and the claim that all four gaps remain
+    gets the verdict **{ledger.verdict("ablation.confounds")}**."""
 )
 
 # %% tags=["hide-input"]

@@ -215,8 +215,8 @@ ledger.claim("inside.weighted-average", checks=checks, partly=partly, evidence=e
 say(
     f"""Wang et al. compare errors, and do not open their model. In our copy of it, an average of the
     responses weighted by reward leaves {large_miss["weighted average"].mean():.3f} of the output
-    unexplained and gradient descent {large_miss["gradient descent"].mean():.3f}: the verdict on our claim
-    that it averages is **{ledger.verdict("inside.weighted-average")}**."""
+    unexplained and gradient descent {large_miss["gradient descent"].mean():.3f}, so our claim that it
+    averages gets the verdict **{ledger.verdict("inside.weighted-average")}**."""
 )
 
 # %%

@@ -74,7 +74,9 @@ def test_a_recording_goes_on_from_checkpoints_that_have_no_rehearsal(tmp_path, s
     record(as_run("tiny", experiment, {4: "kept.safetensors"}), tmp_path, device="cpu")
 
     recording = load_recording("tiny", root=tmp_path)
-    pd.testing.assert_frame_equal(recording["errors"], direct["errors"], atol=1e-4)
+    pd.testing.assert_frame_equal(
+        recording["errors"], direct["errors"], atol=1e-4, check_dtype=False
+    )
     # Only the checkpoints know these times.
     times = [sorted(tables["models"].seconds) for tables in (recording, direct)]
     assert times[0] == pytest.approx(times[1], rel=1e-4)

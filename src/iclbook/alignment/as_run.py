@@ -30,7 +30,7 @@ def _one_variant(
     variant: str, keep: Mapping[int, str], device: torch.device, folder: Path, **fields: Any
 ) -> dict[str, Any]:
     """Its tables under one `seed` or all `seeds`, and the files of the weights to keep."""
-    about = {"seeds": list(fields["seeds"])} if "seeds" in fields else {}
+    about: dict[str, Any] = {"seeds": list(fields["seeds"])} if "seeds" in fields else {}
     seeds = fields.pop("seeds", None) or [fields.pop("seed")]
     setups = {variant: fields.pop("variants")[variant]}
     kept = {keep[seed]: seed for seed in seeds if seed in keep and variant == "full"}
@@ -47,9 +47,8 @@ def _one_variant(
         files[name] = aligner_bytes(learner, torch.float16)
     models = tables["models"]
     hardware = f"{models.pop('hardware')[0]}, {models.pop('precision')[0]}"
-    return (
-        tables | files | {"about": about | {"seconds": models.seconds.sum(), "hardware": hardware}}
-    )
+    about |= {"seconds": models.seconds.sum(), "hardware": hardware}
+    return tables | files | {"about": about}
 
 
 def _first_steps(run: Run, recording: Recording, random: Random) -> Tables:
@@ -70,7 +69,7 @@ def _first_steps(run: Run, recording: Recording, random: Random) -> Tables:
 
 def _shrunk(variants: Mapping[str, Setup]) -> dict[str, Setup]:
     """One tiny variant for each that differs in more than its size."""
-    names = {replace(setup, **_TINY): name for name, setup in reversed(variants.items())}
+    names = {replace(setup, **_TINY): name for name, setup in reversed([*variants.items()])}
     tiny = {name: setup for setup, name in names.items()}
     if aided := next((name for name in variants if variants[name].aided), None):
         tiny[aided] = replace(tiny[aided], steps=_TINY_STEPS)
@@ -99,5 +98,5 @@ def as_run(name: str, experiment: Experiment, keep: Mapping[int, str]) -> Run:
         "earlier_steps": [2] if experiment.earlier_steps else [],
         "tasks": 3,
     }
-    options = {"long": True, "sample": _first_steps, "tolerance": _TOLERANCE}
-    return Run(name, _one_variant, grid, settings=settings, tiny=tiny, **options)
+    run = Run(name, _one_variant, grid, settings=settings, tiny=tiny, long=True)
+    return replace(run, sample=_first_steps, tolerance=_TOLERANCE)

@@ -18,7 +18,7 @@ from iclbook.alignment.training import Training, train, training_loss
 from iclbook.lab import seeded
 from iclbook.lab.devices import describe_hardware
 from iclbook.lab.recorded import Tables
-from iclbook.lab.sweeps import labelled, map_points
+from iclbook.lab.sweeps import Grid, labelled, map_points
 
 _TUNING_SEED = -1
 FIRST_STEPS = 20
@@ -49,10 +49,11 @@ class Experiment:
             raise ValueError("an experiment needs a variant, a seed and a noise level")
         if min(self.seeds) < 0 or len(set(self.seeds)) < len(self.seeds):
             raise ValueError(f"seeds must differ and not be negative, got {list(self.seeds)}")
+        noisy = [] if self.noisy_test_sets is None else [self.noisy_test_sets]
         for name, values, low, high in [
             ("test_sets and tasks", [self.test_sets, self.tasks], 1, np.inf),
             ("noises", self.noises, 0, 1),
-            ("noisy_test_sets", {self.noisy_test_sets} - {None}, 1, self.test_sets),
+            ("noisy_test_sets", noisy, 1, self.test_sets),
             ("earlier_steps", self.earlier_steps, 1, min(s.steps for s in self.variants.values())),
         ]:
             if not all(low <= value <= high for value in values):
@@ -142,7 +143,7 @@ def run_experiment(
 
     results: list[Tables] = []
     if experiment.step_sizes:
-        grid = {"variant": list(setups), "seed": [_TUNING_SEED], "lr": experiment.step_sizes}
+        grid: Grid = {"variant": list(setups), "seed": [_TUNING_SEED], "lr": experiment.step_sizes}
         results = map_points(one_model, grid, jobs=jobs)
         ranked = stacked("models").sort_values("validation_loss", kind="stable")
         for name, lr in ranked.groupby("variant")["lr"].first().items():
