@@ -41,11 +41,12 @@ def _earlier(name: str | None, study: Study) -> Recording | None:
 
 def _tables(study: Study, device: torch.device, costed: list[str], **options: Any) -> Any:
     result = run_study(study, device, **options)
+    costed = [label for label in costed if label in study.methods and not study.base_url]
     turns = [(*key, *turn) for key, talk in result.conversations.items() for turn in talk]
     return {
         "answers": result.answers,
         "turns": pd.DataFrame(turns, columns=["id", "method", "role", "content"]),
-        **({"costs": round_costs(study, costed, device)} if costed and not study.base_url else {}),
+        **({"costs": round_costs(study, costed, device)} if costed else {}),
         "about": dict(result.settings),
     }
 
