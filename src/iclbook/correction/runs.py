@@ -108,7 +108,7 @@ def _run(name: str, settings: dict[str, Any], **changes: Any) -> Run:
     )
 
 
-_HOW = {"continues": None, "costed": [], "batch_size": 30}
+_HOW: dict[str, Any] = {"continues": None, "costed": [], "batch_size": 30}
 _T5, _SMOL = "google/flan-t5-{}", "HuggingFaceTB/SmolLM2-{}-Instruct"
 _CAPABLE = {
     "model": "HuggingFaceTB/SmolLM3-3B",
