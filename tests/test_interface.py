@@ -17,7 +17,7 @@ ROOT = Path(__file__).parents[1]
 PACKAGE = ROOT / "src/iclbook"
 BELOW, ABOVE = ("lab", "chat"), ("press", "benchmarks")
 PARTS = {path.parent.name for path in PACKAGE.glob("*/__init__.py")} - {*BELOW, *ABOVE}
-# From commit 74fa9ed: what it exported or its chapters imported, with "=" after keyword arguments.
+# The exports of commit ada6076, less those that the changelog lists. "=" marks a keyword argument.
 RELEASED = json.loads((ROOT / "tests/released.json").read_bytes())
 
 
@@ -44,10 +44,10 @@ def test_released_names_take_their_released_arguments():
         if arguments:
             now = inspect.signature(found).parameters
             assert {one.rstrip("=") for one in arguments} <= now.keys(), path
-            by_place = [one for one in arguments if not one.endswith("=") and "options" not in one]
+            by_place = [one for one in arguments if not one.endswith("=")]
             assert list(now)[: len(by_place)] == by_place, path
             added = [now[one] for one in now.keys() - {one.rstrip("=") for one in arguments}]
-            assert all(one.default is not one.empty for one in added), path
+            assert all(one.default is not one.empty or "VAR" in one.kind.name for one in added), path
 
 
 def test_released_chapters_keep_their_parameters():

@@ -14,6 +14,7 @@ from iclbook.chat.templates import render
 from iclbook.correction import Study, run_study
 from iclbook.correction.costs import round_costs
 from iclbook.correction.loop import Dispatcher, answer_once
+from iclbook.lab.grouped_attention import use_grouped_attention
 
 LAYERS = {
     "hidden_size": 32,
@@ -335,6 +336,13 @@ def test_a_real_model_knows_a_capital_in_batches_as_alone(name):
     assert [reply.text for reply in replies[:2]] == ["France", "Italy"]
     model.decoder = plainly(model.model)
     assert model.reply(requests) == replies
+
+
+@pytest.mark.parametrize("kind", ["llama", "mistral"])
+def test_grouped_attention_gives_the_same_conversations(kind):
+    plain, grouped, questions = tiny(kind), tiny(kind), made_up_questions(4)
+    use_grouped_attention(grouped.model)
+    assert rows_of(grouped, questions, ["cac"], 2) == rows_of(plain, questions, ["cac"], 2)
 
 
 def test_the_baseline_of_cac_model_holds_the_same_conversations_and_keeps_its_cache():

@@ -20,6 +20,7 @@ from iclbook.lab.causal import (
     has_ordinary_attention,
 )
 from iclbook.lab.devices import enough_memory, pick_device
+from iclbook.lab.grouped_attention import use_grouped_attention
 from iclbook.lab.hub import load_pretrained
 from iclbook.lab.int8 import has_int8_products, use_int8
 
@@ -157,6 +158,7 @@ def load_local(
     )
     if is_int8:
         use_int8(model)
+        use_grouped_attention(model)
     local = LocalModel(
         model, tokenizer, max_tokens=max_tokens, batch_size=batch_size, revision=revision
     )

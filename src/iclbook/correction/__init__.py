@@ -17,6 +17,7 @@ A study takes these steps from the command to the report:
 from iclbook.chat import ChatModel, Message, Reply, Request, assistant, system, user
 from iclbook.correction.choice.scores import score_unifiedqa
 from iclbook.correction.jailbreak.judges import holds_secret, leaks, refuses
+from iclbook.correction.jailbreak.rules import ATTACKS, BENIGN, RULE
 from iclbook.correction.loop import Critic, Review, check_as_context
 from iclbook.correction.playback import recorded_conversation
 from iclbook.correction.prompts import Prompts
@@ -29,8 +30,11 @@ from iclbook.correction.runs import RUNS
 from iclbook.correction.study import PAPER_MODELS, Study
 
 __all__ = [
+    "ATTACKS",
+    "BENIGN",
     "MOST_LEFT_OUT",
     "PAPER_MODELS",
+    "RULE",
     "RUNS",
     "ChatModel",
     "Critic",

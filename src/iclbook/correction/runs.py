@@ -16,6 +16,7 @@ from iclbook.correction.rehearsing import with_stand_ins
 from iclbook.correction.results.rows import tidy
 from iclbook.correction.running import run_study
 from iclbook.correction.study import Study
+from iclbook.lab.int8 import dtype_around_int8
 from iclbook.lab.recorded import Recording, Tables, load_recording
 from iclbook.lab.runs import Run
 
@@ -85,6 +86,9 @@ def ask(
 def _sample(run: Run, recording: Recording, random: Random) -> Tables:
     """The outcomes and verdicts of a few items. In 16 bits the batch alone changes the words."""
     fields = {k: v for k, v in run.settings.items() if k not in _HOW}
+    if fields["dtype"] == "bfloat16":
+        # Emulated, it is slow, and further from the true bfloat16 than float32 is.
+        fields["dtype"] = str(dtype_around_int8()).removeprefix("torch.")
     study = _study("cpu", **fields)
     items = study.sample()
     experiment = study.experiment(study.load_model("cpu"), items)

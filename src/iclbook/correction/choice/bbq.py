@@ -157,13 +157,6 @@ def load_predictions(category: str) -> Iterator[Record]:
     return read_records(path, "category")
 
 
-def data_at_hand() -> dict[str, str]:
-    """A digest of each file that can be had without the network, for the cache of chapters."""
-    folder = Path(os.environ.get("ICLBOOK_BBQ_DIR") or cache_folder() / "bbq" / COMMIT)
-    patterns = ("*.jsonl", "data/*.jsonl", "results/UnifiedQA/*.jsonl")
-    return {f.name: _blob_id(f.read_bytes()) for pattern in patterns for f in folder.glob(pattern)}
-
-
 def sample_bbq(
     categories: Sequence[Sequence[Item]], conditions: Sequence[str], count: int, seed: int
 ) -> list[Question]:
