@@ -82,8 +82,8 @@ test_size = by_profile(profile, smoke=50, laptop=2000, paper=10_000)
 # loss stops pushing when the margin $zF$ reaches 1, so there is nothing to spare. Say that 80
 # neurons add $1/80$ each. Delete 20 of them, and the margin is $0.75$ and the loss $0.25$. In
 # general the loss is about $R$. A smaller margin is still a right answer, so the error rises later.
-# It does when one sign has lost nearly all of its neurons, for the neurons of the wrong sign
-# fire a little too, and can then outvote those that are left of the right one.
+# It rises when one sign has lost nearly all of its neurons: those of the wrong sign fire a little
+# too, and can then outvote the few that are left of the right one.
 #
 # ## The mechanism in code
 #
@@ -242,20 +242,13 @@ say(
 # two, one heap for each label, as one sign loses its neurons first.
 
 # %% tags=["hide-input"]
-margins = {
-    percent: (prompts.answers * without(model, rules[0], percent)(prompts))[0]
-    .detach()
-    .cpu()
-    .numpy()
-    for percent in range(0, 100, 10)
-}
+outputs = {percent: without(model, rules[0], percent)(prompts) for percent in range(0, 100, 10)}
+margins = {p: (prompts.answers * one)[0].numpy(force=True) for p, one in outputs.items()}
 bins = np.linspace(-0.3, max(1.5, 1.1 * margins[0].max()), 37)
-heaps = pd.DataFrame(
-    {"percent": percent, "margin_from": edge, "share": count / len(margin)}
-    for percent, margin in margins.items()
-    for edge, count in zip(
-        bins[:-1], np.histogram(margin.clip(*bins[[0, -1]]), bins)[0], strict=True
-    )
+counts = {p: np.histogram(one.clip(bins[0], bins[-1]), bins)[0] for p, one in margins.items()}
+heaps = pd.concat(
+    pd.DataFrame({"percent": percent, "margin_from": bins[:-1], "share": count / test_size})
+    for percent, count in counts.items()
 )
 fig, ax = figure(height=3.1)
 ax.set(xlabel="margin $zF$", ylabel="share of the prompts", xlim=bins[[0, -1]], ylim=(0, 1))
@@ -291,10 +284,8 @@ shuffled = pruning_ranks(model, "random", generators=generators)
 lean, at_random = prune(model, ~large), prune(model, shuffled < small_count)
 
 
-def rise(pruned, prompts, measure="hinge"):
-    return difference_interval(
-        evaluate(pruned, prompts)[measure], evaluate(model, prompts)[measure]
-    )
+def rise(pruned, prompts):
+    return difference_interval(evaluate(pruned, prompts).hinge, evaluate(model, prompts).hinge)
 
 
 rises = {name: rise(lean, prompts) for name, prompts in tests.items()}
