@@ -17,8 +17,9 @@ from iclbook.pretrained.studies.recall import recalling, tuning
 from iclbook.pretrained.studies.rewards import rewards
 
 SET_UP = "set-up"
-_WITH_SET_UP: dict[str, Any] = {"matching": matching, "pruning": pruning, "recall": recalling}
-STUDIES = _WITH_SET_UP | {one.__name__: one for one in (rewards, vote, reasoning, tuning)}
+_WITH_SET_UP = {"matching": matching, "pruning": pruning, "recall": recalling}
+_WITHOUT = {"rewards": rewards, "vote": vote, "reasoning": reasoning, "tuning": tuning}
+STUDIES: dict[str, Any] = {**_WITH_SET_UP, **_WITHOUT}
 
 
 def parts_of(study: str, draws: int, size: int) -> list[int | str]:
@@ -32,7 +33,8 @@ def set_up(
     model: LanguageModel, study: str, size: int, seed: int, **settings: Any
 ) -> Callable[[int | str], Tables]:
     """The function that gives the tables of a part. No draw depends on another."""
-    chosen, draw = {}, partial(STUDIES[study], model, size, **settings)
+    chosen: Tables = {}
+    draw = partial(STUDIES[study], model, size, **settings)
     if study in _WITH_SET_UP:
         chosen, draw = draw(Random(f"{seed} {study} {SET_UP}"))
 

@@ -59,7 +59,9 @@ def _sample(run: Run, _: Recording, random: Random) -> Tables:
     model = load_model(settings.pop("model"), int8=settings.pop("int8"))
     if study == "reasoning" and not run.settings["int8"]:
         settings["size"] = min(settings["size"], 3)
-    tables = set_up(model, **settings | ({"steps": 2} if study == "tuning" else {}))
+    if study == "tuning":
+        settings["steps"] = 2
+    tables = set_up(model, **settings)
     # A check of old checkpoints asks for the first part alone, which may be the set-up.
     drawn = tables(random.choice([one for one in run.grid["draw"] if one != SET_UP] or [0]))
     if study == "tuning":
