@@ -9,9 +9,7 @@
 profile = "laptop"
 seed = 0
 device = "auto"
-angle = (
-    45.0  # the least degrees between a response and the target in the checks' last task; in [0, 90)
-)
+angle = 45.0  # least degrees from a response to the target, in the checks' last task; in [0, 90)
 lr = 0.005  # the largest step size of the models that are trained on that task; in (0, ∞)
 runs = 0  # independent runs (0: the profile's); in [2, ∞) or 0
 

@@ -183,7 +183,7 @@ def compare(methods, alt):
 labels = {
     "first": "no defence",
     general: "its general check",
-    pointed: "3 that name the rule",
+    pointed: "three pointed checks",
     true: "told the truth",
 }
 compare(labels, "with no defence and under each kind of check")

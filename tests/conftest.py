@@ -25,8 +25,8 @@ settings.load_profile("seeded")
 
 
 @pytest.fixture
-def smoke_verdicts():
-    """Run a chapter in this process, where a test can break its model, and give its verdicts."""
+def smoke_claims():
+    """Run a chapter in this process, where a test can break its model, and give its claims."""
 
     def run(name, **parameters):
         files = [ROOT / f"chapters/{name}.py", *ROOT.glob(f"chapters/checks/{name}.py")]
@@ -35,7 +35,15 @@ def smoke_verdicts():
             source = re.sub(rf"(?m)^{parameter} = .*", f"{parameter} = {value!r}", source, count=1)
         variables = {}
         exec(source, variables)
-        return {claim: record["verdict"] for claim, record in variables["ledger"].records.items()}
+        return variables["ledger"].records
+
+    return run
+
+
+@pytest.fixture
+def smoke_verdicts(smoke_claims):
+    def run(name, **parameters):
+        return {one: claim["verdict"] for one, claim in smoke_claims(name, **parameters).items()}
 
     return run
 

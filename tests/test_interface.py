@@ -47,7 +47,9 @@ def test_released_names_take_their_released_arguments():
             by_place = [one for one in arguments if not one.endswith("=")]
             assert list(now)[: len(by_place)] == by_place, path
             added = [now[one] for one in now.keys() - {one.rstrip("=") for one in arguments}]
-            assert all(one.default is not one.empty or "VAR" in one.kind.name for one in added), path
+            assert all(one.default is not one.empty or "VAR" in one.kind.name for one in added), (
+                path
+            )
 
 
 def test_released_chapters_keep_their_parameters():

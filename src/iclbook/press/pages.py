@@ -6,7 +6,7 @@ from html import escape
 from itertools import count
 
 from nbformat import NotebookNode
-from nbformat.v4 import new_code_cell, new_markdown_cell, new_output
+from nbformat.v4 import new_markdown_cell, new_output
 
 from iclbook.lab.cards import anchor, heading
 from iclbook.press.carried import carried, has_tag, note_of, pages_of
@@ -83,7 +83,7 @@ def _present(cell: NotebookNode, chapter: str, numbers: "count[int]") -> None:
 
 
 def _open_with_result(page: NotebookNode) -> None:
-    """Repeat the figure tagged `opening` under the title, and move the sentence there."""
+    """Under the title: the headline's verdict, and the figure and the sentence tagged `opening`."""
     opening = []
     for cell in [cell for cell in page.cells if has_tag(cell, "opening")]:
         shown = copy.deepcopy(cell)
@@ -99,7 +99,7 @@ def _open_with_result(page: NotebookNode) -> None:
     for claim in carried(page, "claim"):
         if opening and claim["headline"]:
             link = f'<a href="#{anchor(claim["id"])}">{heading(claim)}</a>'
-            opening[-1].outputs.append(_html(f'<p class="opening-verdict">{link}</p>'))
+            opening.insert(0, new_markdown_cell(f'<p class="opening-verdict">{link}</p>'))
     page.cells[1:1] = opening
 
 
@@ -110,16 +110,15 @@ def _list_checks(page: NotebookNode, checks: NotebookNode, chapter: str) -> None
         f'<a href="checks/{chapter}.html#{anchor(claim["id"])}">{heading(claim)}</a></li>'
         for claim in carried(checks, "claim")
     ]
-    listing = new_code_cell(outputs=[_html(f'<ul class="further-claims">{"".join(lines)}</ul>')])
-    listing.metadata["tags"] = ["remove-input"]
-    text = f"## Further claims\n\nThe [page of checks](checks/{chapter}.ipynb) tests these."
-    for place, cell in enumerate(page.cells):
-        before, exercises, after = cell.source.partition("## Exercises")
-        if cell.cell_type == "markdown" and exercises:
-            cells = [new_markdown_cell(f"{before}{text}"), listing]
-            page.cells[place : place + 1] = [*cells, new_markdown_cell(exercises + after)]
+    text = (
+        f"## Further claims\n\nThe [page of checks](checks/{chapter}.ipynb) tests these.\n\n"
+        f'<ul class="further-claims">{"".join(lines)}</ul>\n\n'
+    )
+    for cell in page.cells:
+        if cell.cell_type == "markdown" and "## Exercises" in cell.source:
+            cell.source = cell.source.replace("## Exercises", f"{text}## Exercises", 1)
             return
-    page.cells += [new_markdown_cell(text), listing]
+    page.cells.append(new_markdown_cell(text))
 
 
 def to_pages(plan: Plan, executed: NotebookNode, ways_to_run: str) -> dict[str, NotebookNode]:
