@@ -292,7 +292,7 @@ steer(
 #
 # </details>
 #
-# **2. Medium.** How should the examples needed grow as $\rho \to 0$?
+# **2. Medium.** How should the number of examples that a vote needs grow as $\rho \to 0$?
 #
 # <details><summary>Solution</summary>
 #

@@ -266,9 +266,11 @@ say(
 # - **The two test tasks are ours**, as are all sizes. We chose them to differ in Condition 1 and
 #   not in $\tau$.
 # - **The model has the aids of [the last chapter](cot_training.ipynb).**
-# - **The talk's bound has no lead in it.** The author's [later
-#   slides](https://lohek330.github.io/lihongkang.github.io/files/cot_ibm_slides.pdf) add one, and
-#   ask for $(\alpha'\tau_o\rho_o)^{-2}$ plain examples. We hold it fixed, by our own definition.
+# - **The talk's bound on the number of plain examples**, which the checks test, ignores the lead
+#   $\rho_o$ of the right answer over its rival. The author's
+#   [later slides](https://lohek330.github.io/lihongkang.github.io/files/cot_ibm_slides.pdf) add it,
+#   and ask for $(\alpha'\tau_o\rho_o)^{-2}$ examples. The checks hold it fixed, by our own
+#   definition.
 # - **A plain example is one token** with the code of step 1. The talk pads it with empty tokens,
 #   which hold no output.
 # - **The advantage has a narrow cause.** With faultless examples, a plain prompt solves this task

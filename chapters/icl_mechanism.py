@@ -234,7 +234,8 @@ say(
 #
 # - **The sizes are our choice**, as in the last chapter, and so is the way we mix new patterns.
 # - **We measure with more noise than we train with.** The training noise is so faint that a token
-#   points almost along its pattern before any training.
+#   points almost along its pattern before any training, which would leave the checks of $W_Q$ and
+#   $W_K$ nothing to find.
 #
 # ## Exercises
 #

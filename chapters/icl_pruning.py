@@ -4,7 +4,7 @@
 # A common way to make a trained network cheaper is to delete its smallest weights, and it is seldom
 # clear why that should be safe. For their in-context learner Li et al. prove it: training leaves
 # some neurons behind, and the model does not need them. In this chapter we find those neurons, cut
-# them out, and measure what is saved and what is lost.
+# them out, and measure what is lost.
 
 # %% tags=["parameters"]
 profile = "laptop"
@@ -221,10 +221,10 @@ show(
 # %% [markdown]
 # On the left, smallest-first pruning is free until the small group is used up, and then pays for
 # each neuron like the others. On the right, the error ignores all this at first. Random pruning
-# keeps the two signs level, and adds hardly a mistake. An order by norm does not, since the large
-# neurons of one sign tend to be a little smaller than those of the other. Largest-first pruning
-# ends far *worse* than chance because it leaves only the silent neurons. The output is then exactly
-# zero, which has no sign, and counts as wrong.
+# keeps the two signs level, and adds hardly a mistake. An order by norm unbalances them, since the
+# large neurons of one sign tend to be a little smaller than those of the other. Largest-first
+# pruning ends far *worse* than chance because it leaves only the silent neurons. The output is then
+# exactly zero, which has no sign, and counts as wrong.
 
 # %% tags=["hide-input"]
 late = by_rule.query("percent == 70").eval("rarer = 0.5 - abs(positive - 0.5)").set_index("rule")
@@ -334,9 +334,10 @@ say(
 # <details><summary>Solution</summary>
 #
 # A neuron now starts with a norm of $0.07\sqrt{40} \approx 0.44$, as much as training gave it
-# before. The gap closes, and the medians of the two clusters differ only about 1.5-fold. Magnitude
-# pruning still beats random pruning in hinge loss, because the neurons that learned are still the
-# larger ones. The clean split needs a small start, and the advice does not.
+# before. The gap closes, and the medians of the two clusters, which the checks compare, differ only
+# about 1.5-fold. Magnitude pruning still beats random pruning in hinge loss, because the neurons
+# that learned are still the larger ones. The clean split needs a small start, and the advice does
+# not.
 #
 # </details>
 #

@@ -204,7 +204,7 @@ say(
 # ## What differs from the source
 #
 # - **The theorem bounds the hinge loss, and the talk's figures show the error.** In one layer the
-#   two part ways. We judge the theorem by the loss, and each figure by the error.
+#   two part ways. We judge the theorem by the loss, and the checks judge each figure by the error.
 # - **The level of noise is our choice**, and so is the way we build the new patterns.
 #
 # ## Exercises

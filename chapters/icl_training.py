@@ -247,7 +247,7 @@ show(
 # There is the long wait, and the sudden fall. Anyone who watched the loss for 700 steps would
 # conclude that the model cannot learn, though the error is already creeping down. Afterwards both
 # balanced sets solve the unseen tasks, while the other two stop part of the way. Nothing in
-# training warns of this, as the first columns show.
+# training warns of this, as the table's columns for the seen tasks show.
 
 # %% tags=["hide-input"]
 table = scores.query("test != 'standard'").pivot_table(

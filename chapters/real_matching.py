@@ -235,7 +235,8 @@ say(
 # ## Exercises
 #
 # **1. Medium.** A head gives each matching label $w$ times the weight of any other label. What share of
-# its attention do the matches get at $\alpha = 0.8$? Which $w$ just meets the headline's criterion?
+# its attention do the matches get at $\alpha = 0.8$? Which $w$ gives them just the 1.5 times an
+# even share that we ask for?
 #
 # <details><summary>Solution</summary>
 #

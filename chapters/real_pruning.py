@@ -89,7 +89,8 @@ live = try_model(model, device=device)
 # - **Recall** shows two countries with their capitals, or their languages, and then a third. The
 #   answer is not in the prompt, and must beat that of another country.
 #
-# Both have two options, so chance is a half.
+# Both have two options, so chance is a half. We judge classification here, and recall in the
+# checks.
 #
 # ## The mechanism in code
 #
@@ -268,8 +269,8 @@ say(
 # - **These claims are ours.** Part II's theorem is about one layer, trained on one task from a small
 #   start. It says nothing of a language model, and nothing here counts against it.
 # - **Facts against prompts is a known contrast.** [Jin et al.](https://arxiv.org/abs/2310.04680) find
-#   that pruning single weights of far larger models harms recall long before learning in context. We
-#   remove whole neurons, and add Part II's test for two groups.
+#   that pruning single weights of far larger models harms recall long before learning in context.
+#   Our checks ask that of whole neurons, and add Part II's test for two groups.
 # - **Our two tasks are not equally hard**, and classification also needs stored knowledge: that a taxi
 #   is a vehicle.
 # - **GPT-2's neurons have two rows**, so their norm is a product of two.

@@ -48,7 +48,7 @@ live = try_model(model, device=device)
 #
 # A pattern is now a random word, and a step is an arrow to another. Nothing but the examples says
 # where an arrow leads, and they disagree. `read` gives the log-probability of each option as the
-# next word.
+# next word. A voter would choose “bread” below, by three to one, but a small model need not.
 
 # %%
 lines = [("taxi", "bread"), ("taxi", "elbow"), ("taxi", "bread"), ("taxi", "bread")]
@@ -214,9 +214,10 @@ say(
 #
 # <details><summary>Solution</summary>
 #
-# Hardly. Sampling each step from $A_k$ gives ends that follow the product $B$, which is what a plain
-# prompt shows when the steps are independent. The gain comes from taking the *likeliest* word in
-# between, which throws a step's mistakes away before they can spread.
+# Hardly. Sampling each step from its [transition matrix](cot_vs_icl.ipynb) gives ends that follow
+# the product of the matrices, which is what a plain prompt shows when the steps are independent.
+# The gain comes from taking the *likeliest* word in between, which throws a step's mistakes away
+# before they can spread.
 #
 # </details>
 #

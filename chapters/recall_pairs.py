@@ -270,5 +270,6 @@ def solution(table, true, attention):
 exercise.confirm(solution)
 
 # %% [markdown]
-# The knob worth turning is `wide`, the width of the learned memories on the page of checks. Watch
-# their noise fall as it grows, and the accuracy follow.
+# The knob worth turning is `wide`, the width of two learned memories on the page of checks. In the
+# table there, watch their noise fall as it grows, and the accuracy follow. The recorded runs stay
+# as they are.

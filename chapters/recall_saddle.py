@@ -72,9 +72,9 @@ more_steps = by_profile(profile, smoke=50, laptop=150, paper=1000)  # t2
 # Every prompt in this world has one true, one confusing and four mismatched relations. So all
 # prompts have the same loss, and a single one is as good as the population.
 #
-# The paper's Algorithm 1 runs gradient descent from $\theta = 0$, adds one tiny random
-# perturbation, and descends again. A perturbation can be unlucky, so the claim (Huang et al.,
-# Theorem 2) allows a probability $\delta$ of failure, and sets the radius to about
+# The paper's Algorithm 1 runs gradient descent from $\theta = 0$ (*stage 1*), then adds one tiny
+# random perturbation and descends again (*stage 2*). A perturbation can be unlucky, so the claim
+# (Huang et al., Theorem 2) allows a probability $\delta$ of failure, and sets the radius to about
 # $T^3/\log^2(1/\delta)$. We take $\delta = 0.1$. At a low enough temperature, descent then ends at
 #
 # $$
@@ -293,8 +293,9 @@ show_table(
 # ## What differs from the source
 #
 # - **Two likely errata are inside proofs**, and change no stated result. The
-#   [checks](checks/recall_saddle.ipynb) work them out: as $T \to 0$, the lighter pair's weight $a$
-#   tends to $1/6$, where the paper has $(4 - \sqrt6)/10$.
+#   [checks](checks/recall_saddle.ipynb) work them out. One is a small term in the saddle's
+#   curvature. The other is that as $T \to 0$, the lighter pair's weight $a$ tends to $1/6$, where
+#   the paper has $(4 - \sqrt6)/10$.
 # - **The constants are ours.** The theorem asks for steps of $\Theta(T^2)$ and infinitely many of
 #   them. We take $100\,T^2$, because attention on EoS decays only like $1/t$.
 # - **We keep the symmetry exact.** A rounding error is a perturbation too, and would spoil both
@@ -319,7 +320,8 @@ show_table(
 # <details><summary>Solution</summary>
 #
 # The lean grows by the factor $1 + \eta\,\lvert\lambda\rvert$ a step, where $\lambda$ is the
-# curvature. With $\eta = 0.25$ and $\lambda \approx -2.1$ that is about 1.5, so the delay is
+# curvature along the way out, which the [checks](checks/recall_saddle.ipynb) compute. With the step
+# size $\eta = 0.25$ and $\lambda \approx -2.1$ that is about 1.5, so the delay is
 # $\log 1000 / \log 1.5 \approx 17$ steps. This logarithm is why an invisible perturbation is
 # enough.
 #

@@ -285,8 +285,9 @@ say(
 # - **Figure 3 may well be right in its own setting.** The paper's text does not give its numbers of
 #   subjects and relations, its temperature or its steps. It draws random relations, and we use ones
 #   that meet its assumptions, at the temperatures of its Figure 2.
-# - **The theorem is about another algorithm**, and about the probability of sampling the right
-#   answer. The [checks](checks/recall_samples.ipynb) run that algorithm, with constants of ours.
+# - **The paper's Theorem 1 is about [perturbed descent](recall_saddle.ipynb)**, not Adam, and about
+#   the probability of sampling the right answer. The [checks](checks/recall_samples.ipynb) run that
+#   algorithm, with constants of ours.
 #
 # ## Exercises
 #
@@ -300,7 +301,8 @@ say(
 #
 # </details>
 #
-# **2. Medium.** At a low temperature, why can one training prompt be too few?
+# **2. Medium.** At $T = 0.05$ one training prompt nearly always does. Why can it be too few at a
+# lower temperature?
 #
 # <details><summary>Solution</summary>
 #

@@ -32,7 +32,8 @@ from iclbook.lab import (
 # %% [markdown]
 # ## Where the attention goes
 #
-# This is the end of the chapter's curve for the tokens that match in both step and pattern.
+# Attention should end up on the tokens that match the query in both step and pattern. We take the
+# last point of the chapter's curve for them.
 
 # %%
 attention = mean_interval(end.both, within=(0, 1))
@@ -118,8 +119,8 @@ show(
 # On these axes a power law is a straight line. The dashed lines start at the easiest setting and
 # grow as the bound's first term, its fastest. Only a *steeper* line refutes an upper bound. Ours are
 # much flatter, so the bound is far from tight here, and the two-sided test that [Part II's
-# $\Theta$](../icl_training.ipynb) passes would fail. At these sizes the second term, linear in
-# $1/\alpha$ and in $K$, may well be the larger.
+# $\Theta$](../checks/icl_training.ipynb) passes would fail. At these sizes the second term, linear
+# in $1/\alpha$ and in $K$, may well be the larger.
 
 # %%
 ledger.claim(

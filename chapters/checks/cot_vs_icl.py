@@ -1,8 +1,8 @@
 # %% [markdown]
 # # Checks: when plain prompts work
 #
-# These are the claims about plain prompts in [the chapter](../cot_vs_icl.ipynb), and its example by
-# hand.
+# [The chapter](../cot_vs_icl.ipynb) judged chain of thought. Here we test that plain prompts work
+# just when Condition 1 holds, count the examples that they need, and check the example by hand.
 
 # %%
 import numpy as np
@@ -44,9 +44,9 @@ ledger.claim(
 # ## How many plain examples?
 #
 # Under Condition 1 the theorem asks for a number that grows like
-# $(\alpha'\tau_o)^{-2}$. As [with a chain](cot_training.ipynb), a vote also depends on its lead, so
-# we keep the commonest wrong answer at 0.4 times the right one. A plain prompt shows nothing but
-# $B$, which we can therefore set directly. We note where the error falls to 2%.
+# $(\alpha'\tau_o)^{-2}$. As [with a chain](../checks/cot_training.ipynb), a vote also depends on
+# its lead, so we keep the commonest wrong answer at 0.4 times the right one. A plain prompt shows
+# nothing but $B$, which we can therefore set directly. We note where the error falls to 2%.
 
 
 # %%

@@ -186,8 +186,8 @@ show(
 # Below, we follow the path that leads from a token to a neuron, through the embedding and its own
 # layer's values: the counterpart of a row of $W_O W_V$. As in the talk's Figures 24 to 26, one
 # layer turns fully, to read the label. But none turns towards $\bar\mu$. These neurons have biases,
-# and so may not need the mean pattern to keep them firing. That matters [out of
-# domain](../icl_shift.ipynb).
+# and so may not need the mean pattern to keep them firing. That matters
+# [out of domain](../checks/icl_shift.ipynb).
 
 # %%
 trained = layers[layers.step == layers.step.max()]

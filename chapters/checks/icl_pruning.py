@@ -42,7 +42,8 @@ from iclbook.lab import (
 #
 # Here are the size of one model, and the time for a forward pass on a CPU. Attention is not pruned,
 # so both shrink more slowly than the layer, and at 20% the time saved can be lost in the noise.
-# Times vary with the computer and its load.
+# Times vary with the computer and its load. The loss and the error are the chapter's, out of domain
+# and with the smallest neurons pruned first.
 
 # %% tags=["hide-input"]
 timed = run_generators(seed, "timing", 1)
@@ -84,7 +85,9 @@ show_table(pd.DataFrame(table))
 # %% [markdown]
 # ## Two groups
 #
-# Clustering always returns two clusters, so we ask that both be sizeable and far apart.
+# The theorem's first part says that the neurons split into a large and a small group. The chapter
+# finds them by clustering the norms. That always returns two clusters, so we ask that both be
+# sizeable and far apart.
 
 
 # %%
@@ -109,8 +112,9 @@ say(
 # %% [markdown]
 # ## The large neurons matter
 #
-# We prune a share $R$ of them in the gentlest order, smallest first, and leave the small group in
-# place. As a control we prune that share of the small group instead.
+# The third part says that losing a share $R$ of them costs a loss of the order of $R$. We prune in
+# the gentlest order, smallest first, and leave the small group in place. As a control we prune that
+# share of the small group instead.
 
 # %%
 place, prompts = pruning_ranks(model, "smallest first"), tests["in domain"]
@@ -140,7 +144,8 @@ say(
 # unpruned, and 0.03 against 0.045 with 40% pruned. The talk does not give its setting, so our model
 # is a substitute: each of 40 runs is *rewound* to the step at which its error at $\alpha' = 0.6$ was
 # nearest to 0.007, and pruned there, on fresh prompts. It has the same error, but perhaps for
-# another reason, since it is stopped early in the fall of its loss.
+# another reason, since it is stopped early in the fall of its loss. As before, $\alpha'$ is the
+# share of a test prompt's examples that belong to its task.
 
 
 # %%

@@ -45,8 +45,8 @@ ledger.claim(
 # ## A GPT-2-style model
 #
 # The talk's own figure is of the *error* of a GPT-2, which falls, read by eye, from 0.045 at
-# $S_1 = 0.5$ to 0.002 at $S_1 = 1.3$. We ask the same of the 24 three-layer models of [the last
-# chapter](../icl_mechanism.ipynb), on 4,000 prompts a point.
+# $S_1 = 0.5$ to 0.002 at $S_1 = 1.3$. We ask the same of the 24 three-layer models in
+# [the last chapter's checks](../checks/icl_mechanism.ipynb), on 4,000 prompts a point.
 
 # %%
 deep = RUNS["icl-three-layers"].rows(device)
@@ -75,7 +75,7 @@ show(
 # Thin lines are single runs. They differ from each other far more than they change with $S_1$, and
 # none comes near the talk's slope. The chapter's argument gives a reason. $S_1$ reached the
 # one-layer model only through $\bar\mu$, which its neurons use in place of a bias. A GPT-2 has
-# biases of its own, and we saw that the neurons of ours never turn towards $\bar\mu$.
+# biases of its own, and those checks show that the neurons of ours never turn towards $\bar\mu$.
 #
 # Our model is a substitute, of width 32. The talk gives neither the size nor the training of its
 # own, which errs less than most of ours. So we do not reproduce its figure, and do not refute it.
@@ -99,9 +99,10 @@ say(
 # %% [markdown]
 # ## The length of the prompt
 #
-# Back to one layer. If attention finds any match there is, the model can go wrong only when there is
-# none, which has the probability $(1 - \alpha'/2)^l$. We note how many examples bring the error down
-# to 1%, and fit a power of $\alpha'$.
+# Back to one layer, where the theorem says that of the order of $1/\alpha'$ examples suffice. If
+# attention finds any match there is, the model can go wrong only when there is none, which has the
+# probability $(1 - \alpha'/2)^l$. We note how many examples bring the error down to 1%, and fit a
+# power of $\alpha'$.
 
 # %%
 alphas, lengths = [0.2, 0.4, 0.6, 0.8], [2, 4, 6, 8, 10, 12, 15, 18, 22, 27, 33, 40, 48, 58]

@@ -29,8 +29,9 @@ from iclbook.lab import (
 # ## Coverage
 #
 # A pattern that is never in a task is never a query, so nothing teaches it to attend to itself. A
-# pattern that has only ever been $-1$ can be answered from memory, without reading a label. The
-# chapter's balanced set is the control here.
+# pattern that has only ever been $-1$ can be answered from memory, without reading a label. So we
+# ask that the chapter's two badly covered sets leave a large error. Its 18 balanced tasks are the
+# control.
 
 # %%
 ledger.claim(

@@ -43,6 +43,9 @@ if live:
 
 # %% [markdown]
 # ## Do the chosen heads carry the task?
+#
+# The study ablates all the heads that it chose, and scores the model on the classes that played no
+# part in the choice.
 
 # %% tags=["hide-input"]
 accuracy = shown["accuracy"].assign(model=label(shown))
@@ -92,8 +95,9 @@ ledger.claim(
 # ## Do more relevant examples help?
 #
 # On the figure's right, both models gain from relevant examples. Sharp attention needs only one match, so
-# the toy suffers mostly when there is none. A soft preference needs many, to outweigh the random labels
-# around them.
+# the toy suffers mostly when there is none. A soft preference needs many, to outweigh the random
+# labels around them. The claim is about the step from $\alpha = 0.4$ to 0.8 alone, where the gain
+# is small.
 
 # %%
 relevance = difference_interval(by_draw["none", 0.8], by_draw["none", 0.4])

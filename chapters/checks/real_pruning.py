@@ -1,7 +1,9 @@
 # %% [markdown]
 # # Checks: pruning a real model
 #
-# Two further claims about the runs of [the chapter](../real_pruning.ipynb).
+# In [the chapter](../real_pruning.ipynb), pruning the smallest neurons wrecks classification. Here
+# we test whether those neurons form a group of their own, and whether pruning costs stored facts
+# before learning in context.
 
 # %%
 import numpy as np
@@ -49,7 +51,8 @@ steer(
 # Two groups show as a jump, which the toy has. Move through the real model's layers and look for one.
 # A smooth curve means that “the small neurons” are only the low end of one crowd.
 #
-# As in Part II, we split the logarithms of a layer's norms into two clusters.
+# As [in Part II](../checks/icl_pruning.ipynb), we split the logarithms of a layer's norms into two
+# clusters.
 
 # %%
 split = (layers.rarer >= 0.05) & (layers.ratio >= 3)
@@ -76,16 +79,16 @@ fig.legend(*right.get_legend_handles_labels(), loc="outside lower center", ncols
 show(fig, "The accuracy of recall against the share of neurons pruned, by two measures.", recalled)
 
 # %% [markdown]
-# The right panel is the stricter: the right word must be the likeliest of the
-# whole vocabulary. In the 360M model the smallest tenth wrecks recall too, but sparing the fragile layers saves
-# much of it:
+# On the left the right word need only beat another country's. The right panel is stricter: it must
+# be the likeliest of the whole vocabulary. In the 360M model the smallest tenth wrecks recall too,
+# but sparing the fragile layers saves much of it:
 
 # %% tags=["hide-input"]
 show_tenth("recall")
 
 # %% [markdown]
-# Recall and classification start from different accuracies, so we ask what share
-# of its lead over chance each one keeps.
+# Recall and classification start from different accuracies, so we ask what share of its lead over
+# chance each one keeps, with 20% pruned at random.
 
 
 # %%

@@ -1,7 +1,9 @@
 # %% [markdown]
 # # Checks: a real model's vote
 #
-# In [the chapter](../real_reasoning.ipynb), showing the steps does little for a language model. Does it vote at all?
+# In [the chapter](../real_reasoning.ipynb), showing the steps does little for a language model.
+# Here we test whether it votes at all, and whether Condition 1 predicts when its plain prompts
+# work.
 
 # %%
 import numpy as np
@@ -26,9 +28,10 @@ from iclbook.pretrained import RUNS, label, of_all, study_run
 #
 # If a language model votes, an output's probability should rise with its share of the matching examples.
 #
-# One short prompt says little, and a word might win just by being the commonest, or the last. So the study
-# shuffles eight votes among eight lines of another input, which vote the other way. Both outputs are
-# then equally common, and only a model that *matches* can tell them apart.
+# One short prompt, like the chapter's first, says little, and a word might win just by being the
+# commonest, or the last. So the study shuffles eight votes among eight lines of another input,
+# which vote the other way. Both outputs are then equally common, and only a model that *matches*
+# can tell them apart.
 
 # %%
 votings = [RUNS[f"real-vote-{name}"].rows(device) for name in ("360m", "135m")]

@@ -1,7 +1,9 @@
 # %% [markdown]
 # # Checks: recall in a real model
 #
-# Two further claims of Part IV, for the task of [the chapter](../real_recall.ipynb).
+# [The chapter](../real_recall.ipynb) found no pairs in a real model. Here we test whether two other
+# results of Part IV carry over: that two examples call up a stored relation, and that tuning
+# attention takes only a few prompts.
 
 # %%
 import pandas as pd
@@ -22,7 +24,9 @@ from iclbook.pretrained import RUNS, label, study_run
 # %% [markdown]
 # ## Do two examples call up the relation?
 #
-# The draws ask the same facts again, so an interval counts each fact as one trial.
+# We judge the chapter's table: on the facts that it knows, the model should be right after two
+# examples of the relation, and wrong after two of the other. The draws ask the same facts again, so
+# an interval counts each fact as one trial.
 
 # %%
 known = shown["facts"].query("known")[["subject", "relation"]]

@@ -1,7 +1,9 @@
 # %% [markdown]
 # # Checks: following rewards
 #
-# Two further claims about the runs of [the chapter](../real_rewards.ipynb).
+# In [the chapter](../real_rewards.ipynb), the largest model prefers the guesses with the better
+# scores. Here we test whether it ranks the losers too, and whether that skill goes with the use of
+# a critic.
 
 # %%
 import pandas as pd

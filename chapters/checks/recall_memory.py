@@ -2,7 +2,8 @@
 # # Checks: the memory's logits
 #
 # This page continues [the chapter](../recall_memory.ipynb) on the constructed memory, with its
-# small world and its other knowledge bases.
+# small world and its other knowledge bases. It tests the formulas for the logits, and that the
+# model cannot answer without naming the relation first.
 
 # %%
 from collections import defaultdict

@@ -2,7 +2,8 @@
 # # Checks: three examples, and a memory that was learned
 #
 # This page continues [the chapter](../recall_pairs.ipynb) on the pairwise pattern, with its
-# experiment and its measures. It drops two more of the theory's restrictions.
+# experiment and its measures. It asks whether the pairs survive a third example and a learned
+# memory, and whether that memory is as accurate as the constructed one.
 
 # %%
 import pandas as pd

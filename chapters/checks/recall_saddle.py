@@ -2,7 +2,8 @@
 # # Checks: the saddle, its curvature and the limit
 #
 # This page continues [the chapter](../recall_saddle.ipynb) on the saddle, with its runs of
-# Algorithm 1. It tests two lemmas and one step of the proof.
+# Algorithm 1. It tests where stage 1 ends, how the loss curves there, and the weight that the proof
+# gives the lighter pair.
 
 # %%
 import math

@@ -1,8 +1,10 @@
 # %% [markdown]
 # # Checks: how many prompts the theory needs
 #
-# This page continues [the chapter](../recall_samples.ipynb) on eight prompts, with its models. Here
-# we train positions only, as the theory does.
+# This page continues [the chapter](../recall_samples.ipynb) on eight prompts, with its models.
+# Huang et al.'s Theorem 1 says that the prompts needed grow only as a power of $\log n$, for $n$
+# subjects. We test that, run the algorithm of its proof, and see what random relations cost. We
+# train positions only, as the theory does.
 
 # %%
 import math
@@ -104,9 +106,9 @@ say(
 #
 # ## The algorithm of the proof
 #
-# The theorem itself is about Algorithm 1, and promises more: a *probability* of 0.99 for the final
-# answer, on *every* prompt. It works at a very low temperature, where a small change in attention
-# is enough.
+# The theorem itself is about [Algorithm 1](../recall_saddle.ipynb), and promises more: a
+# *probability* of 0.99 for the final answer, on *every* prompt. It works at a very low temperature,
+# where a small change in attention is enough.
 #
 # - **Stage 1** is one large step, $\eta_1 = \Theta(T^{1.5} \log \frac1T)$. It takes a little
 #   attention off the query, which defeats the mismatched relations, and leaves the confusing one
