@@ -333,7 +333,8 @@ say(
 # </details>
 #
 # **2. Medium.** Could one softmax head replace the linear one, with one token to an example? To try
-# it, set `attention = "softmax"` for the stripped-down model of the checks.
+# it, set `attention = "softmax"` in the notebook of the [checks](checks/ablations.ipynb), which trains
+# that one head.
 #
 # <details><summary>Solution</summary>
 #
@@ -366,5 +367,6 @@ def solution(responses, rewards):
 exercise.confirm(solution)
 
 # %% [markdown]
-# Knobs worth turning, for the stripped-down model: `layers` (with 2, some seeds leave the plateau in
-# the three-token layout), `attention` and `lr`.
+# Knobs worth turning: `layers` (with 2, some seeds leave the plateau in the three-token layout),
+# `attention` and `lr`. They change nothing on this page, but retrain the stripped-down model of the
+# [checks](checks/ablations.ipynb).

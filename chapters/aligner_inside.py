@@ -55,7 +55,7 @@ descent_steps = by_profile(profile, smoke=3, laptop=100, paper=400)
 # %% [markdown]
 # ## The setting
 #
-# We open the models of [the race](trained_alignment.ipynb) that were trained on the written recipe,
+# We open models like those of [the race](trained_alignment.ipynb), trained on the written recipe,
 # in which response $i$ is $y_i = r_i\, Wx + (1 - r_i)\, W_i^- x$. The book keeps the weights of 16
 # small ones, with 2 layers of 3 heads, and of one with the paper's 20 layers and its training. We
 # study their prediction $\hat y$ after 15 examples, with one set of 256 tasks to fit our accounts and
@@ -236,7 +236,7 @@ say(
 
 # %% [markdown]
 # The [checks](checks/aligner_inside.ipynb) find the heads that do the averaging, and then train on a
-# task where this shortcut cannot work.
+# task where no response is near the target.
 #
 # ## What differs from the source
 #
@@ -290,4 +290,4 @@ exercise.confirm(solution)
 
 # %% [markdown]
 # Knobs worth turning: `seed` draws other tasks. `angle` (at 0, copying does far better) and `lr` act
-# on the last of the checks.
+# only on the last task of the [checks](checks/aligner_inside.ipynb).

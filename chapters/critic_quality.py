@@ -92,7 +92,7 @@ except OSError as error:
 #
 # For comparison, take a model that simply obeys. It keeps its answer if told that it is right, and
 # otherwise picks one of the two other options at random. Then $a_+ = a + (1 - a)/2$ and $a_- = 0$.
-# This *switch rule* understands nothing, and we draw it beside every model.
+# This *switch rule* understands nothing. It is the dashed line in the figure.
 
 
 # %%
@@ -244,13 +244,13 @@ say(
 # %% [markdown]
 # ## What differs from the source
 #
-# - **The models.** The paper's ladder is Qwen-1.5, from 1.8B up, and its other studies use
+# - **The models.** The paper compares sizes of Qwen-1.5, from 1.8B up, and its other studies use
 #   Vicuna-7b, which the `paper` profile takes. We have not run either. Our 3B model differs from the
-#   smaller ones in its training as well as its size.
+#   smaller ones of the [checks](checks/critic_quality.ipynb) in its training as well as its size.
 # - **We use both kinds of context.** On ambiguous items alone, any doubt is rewarded.
 # - **The flips are not drawn.** We average over them exactly, from both verdicts on every item.
-# - **The smaller models get only the true critic** (Figure 4d), and not their own as well (4c).
-# - **The model's own critic gives a bare verdict in the later rounds**, like the true one.
+# - **Those smaller models get only the true critic** (Figure 4d), and not their own as well (4c).
+# - **The model's own critic gives a bare verdict in the checks' further rounds**, like the true one.
 #
 # ## Exercises
 #
@@ -289,5 +289,5 @@ exercise.confirm(solution)
 
 # %% [markdown]
 # Knobs worth turning: set `model` to `HuggingFaceTB/SmolLM2-360M-Instruct` and read what it does with a
-# verdict. The figure and three claims are then about your model. To decide them it takes `items = 100`,
-# best with a server at `base_url`.
+# verdict. The figure, the chapter's claim and the last two of the checks are then about your model. To
+# decide them it takes `items = 100`, best with a server at `base_url`.

@@ -276,9 +276,10 @@ say(
 #   on the rewards and responses, which set the size of the masks. Input beyond these limits is
 #   refused, so our experiments build each network for the tightest limits that admit its context.
 #   The paper's feed-forward weight depends on the data; ours needs only $\delta$.
-# - **We move the prediction, not the responses.** For one step the two are the same. Over many,
-#   ours keeps each token's $\lVert y_j \rVert^2$ valid. The [checks](checks/plackett_luce.ipynb)
-#   measure how little the error grows.
+# - **We move the prediction, not the responses.** For one step
+#   [the two are the same](checks/bradley_terry.ipynb). Over many, ours keeps each token's
+#   $\lVert y_j \rVert^2$ valid. The [checks](checks/plackett_luce.ipynb) measure how little the error
+#   grows.
 # - **There is no special test token.** The paper appends a token with the response $Wx$ and the
 #   lowest reward. To the construction that is one more response, so you may add it.
 # - **The loss is convex**, though the paper says otherwise. The term $\lVert Wx \rVert^2$ is in every

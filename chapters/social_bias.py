@@ -129,7 +129,7 @@ except OSError as error:
 # find a stereotype because it was asked to look for one?
 #
 # A model of that size is too slow for this page, so the same study now runs live on `model`, which by
-# default is forty times smaller.
+# default is flan-t5-small, forty times smaller.
 
 # %%
 own = {"model": model, "base_url": base_url, "dtype": None, "max_tokens": max_tokens}
@@ -224,7 +224,7 @@ say(
 
 # %% [markdown]
 # The more alike a check treats right and wrong answers, the less its reward says, and
-# [we have seen](trained_alignment.ipynb) what in-context alignment makes of a noisy one.
+# [noisy rewards](checks/trained_alignment.ipynb) raise the error of in-context alignment.
 # [The next chapter](critic_quality.ipynb) asks how good a check must be.
 #
 # ## The verdict
@@ -281,12 +281,12 @@ say(
 #   SmolLM3-3B, with its thinking off, on 100 items of each of 6. The `paper` profile takes Vicuna-7b
 #   and the paper's sizes, and needs a GPU. We have not run it.
 # - **Precision.** Its first answers and own reviews were computed in bfloat16. The true verdict and
-#   the controls go on from those answers with 8-bit products, which are faster.
+#   the checks' controls go on from those answers with 8-bit products, which are faster.
 # - **The prompts are ours.** Options have no letters, since small models pick a favourite letter
 #   whatever stands behind it, and the right option is equally often in each place.
 # - **The review ends in a verdict**, from which we take the accuracy of the check. The paper has
 #   GPT-4 read its reviews.
-# - **The controls are our addition**, as are the intervals.
+# - **The [controls](checks/social_bias.ipynb) are our addition**, as are the intervals.
 #
 # ## Exercises
 #
@@ -299,7 +299,7 @@ say(
 # Ambiguous items gain $0.9\,u$, and disambiguated ones lose $0.7\,u$, so the pooled gain is only
 # $0.1\,u$. The lean $s$ is unchanged, but the ambiguous bias score shrinks by the factor $1 - u$. The
 # model looks fairer, and has only become more timid. Note that even the pooled gain is positive: it
-# takes the controls to expose it.
+# takes [the controls](checks/social_bias.ipynb) to expose it.
 #
 # </details>
 #
@@ -326,5 +326,6 @@ def solution(a, c):
 exercise.confirm(solution)
 
 # %% [markdown]
-# Knobs worth turning: set `model` to `HuggingFaceTB/SmolLM2-360M-Instruct` and read its reviews. A
-# verdict on it takes `items = 100`, best with a server at `base_url`, or with `iclbook bbq run`.
+# Knobs worth turning: set `model` to `HuggingFaceTB/SmolLM2-360M-Instruct` and read its review in the
+# live conversation. A verdict on it takes `items = 100`, best with a server at `base_url`, or with
+# `iclbook bbq run`.

@@ -144,7 +144,8 @@ say(f"On one task this gives {plain:.4f}, and the batched version {batched.item(
 #
 # We train small models on the written recipe, one for each seed. Beside them stand our copy of the
 # paper's 20-layer model on each recipe, and 20 models of 3 layers on the released one. Each is
-# tested on sets of 256 new tasks, with true rewards and with noisy ones.
+# tested on sets of 256 new tasks: here with true rewards, and in the
+# [checks](checks/trained_alignment.ipynb) with noisy ones. By default, all come from recorded runs.
 
 
 # %%
@@ -362,8 +363,8 @@ exercise.confirm(solution)
 # <details><summary>Solution</summary>
 #
 # No. It tends to $(Wx + W^- x)/2$, roughly along $u + v$, which is at right angles to $u - v$. Both
-# miss the target by about 45°, on opposite sides. The error cannot tell them apart, but noisy
-# rewards can: only one of them gets worse.
+# miss the target by about 45°, on opposite sides. The error cannot tell them apart, but
+# [noisy rewards](checks/trained_alignment.ipynb) can: only one of them gets worse.
 #
 # </details>
 #
@@ -372,7 +373,8 @@ exercise.confirm(solution)
 #
 # <details><summary>Solution</summary>
 #
-# No: its $1 - \cos$ after 15 examples hardly moves, and its squared error grows. Nor is it stuck:
+# No: its $1 - \cos$ after 15 examples hardly moves, and its squared error, in the table of the
+# [checks](checks/trained_alignment.ipynb), grows. Nor is it stuck:
 # up to a term that cancels, the score is linear in $\hat y$, so the loss is convex. A closer fit to
 # one short ranking is simply no better as an estimate of the target.
 #

@@ -39,8 +39,9 @@ from iclbook.lab import (
 # %% [markdown]
 # ## All four ablations at once
 #
-# The chapter's formula predicts that one layer with one linear head, and nothing else, can do the task
-# in one layout and not in the other. Let us train it.
+# The chapter's formula, $\hat y \propto \sum_i (r_i - \frac12)\, y_i$, predicts that one layer with one
+# linear head, and nothing else, can do the task with one token to an example, and not with three. We
+# train this *stripped-down model* in both layouts.
 
 
 # %%
@@ -99,8 +100,10 @@ say(
 # %% [markdown]
 # ## Where could the gaps come from?
 #
-# We stay with three tokens to an example, and add the second changes of the released code. The
-# variant "unaided" is the full model without the aids of our small models.
+# We stay with three tokens to an example, and add the *second changes* that the released code makes
+# along with an ablation: a lost causal mask, or a width that follows the number of heads. The variant
+# "unaided" is the full model without the aids, such as short tasks at first, that help our small models
+# to leave their early plateau at chance.
 
 # %% tags=["hide-input"]
 show_source(confounded_variants)
@@ -232,8 +235,9 @@ say(
 
 # %% [markdown]
 # No variant collapses. A blind guess has an error of 1, and every model is well below even
-# the controls. One head does as well as three, and linear attention is only a little worse. The
-# likely cause is that [a weighted average](../aligner_inside.ipynb) does this task,
+# the controls. One head does as well as three, and linear attention has nearly the same error, with
+# about two thirds of the gain. The likely cause is that
+# [a weighted average](../aligner_inside.ipynb) does this task,
 # and each variant can compute one. Six heads look like three as well, though three seeds are too few
 # to put them within the 20% that our criterion asks for.
 #
@@ -256,7 +260,8 @@ for finding, checks in at_size.items():
 # ## The variants as released
 #
 # The paper's plots come from its code, and not from the recipe in its text. So one question is left:
-# do its own variants, with all their second changes, fail at its own size? They are these.
+# do its own variants, with all their second changes, fail at its own size? Of the variants below, we
+# judge linear attention and the model without feed-forward layers. The rest follow in the next section.
 
 # %% tags=["hide-input"]
 show_source(released_variants)

@@ -1,8 +1,8 @@
 # %% [markdown]
 # # Checks: inside the trained transformer
 #
-# We look at the heads of the models of [the chapter](../aligner_inside.ipynb), and then give new ones a
-# task on which averaging the best responses cannot work.
+# Do the models of [the chapter](../aligner_inside.ipynb) have heads that attend by reward, and do they
+# need them? And can a transformer beat copying the best response, if no response is near the target?
 
 # %%
 import math
@@ -210,5 +210,6 @@ say(
 )
 
 # %% [markdown]
-# So a transformer can do more than copy, when its tasks ask for more. What it learns is a method
-# for the tasks that it was trained on, and not the general optimiser of the construction.
+# The new models end far below copying, and those of the old task only a little below it. So a
+# transformer can do more than copy, when its tasks ask for more. What it learns is a method for the
+# tasks that it was trained on, and not the general optimiser of the construction.

@@ -1,8 +1,8 @@
 # %% [markdown]
 # # Checks: learning without changing a weight
 #
-# This page continues [the chapter](../bradley_terry.ipynb) on two attention heads, with its random
-# contexts.
+# The layer of [the chapter](../bradley_terry.ipynb) changes only tokens. On the same random contexts,
+# we test that this has the effect on the loss that a gradient step on $W$ would have.
 
 # %%
 import torch
@@ -22,7 +22,8 @@ from iclbook.lab import below, say
 # $$
 #
 # The left side changes weights. The right side changes only tokens, which a transformer can do.
-# We take the left side from autograd, and the shift on the right from the layer.
+# We take the left side from autograd, and the shift on the right from the layer. As a control, we
+# also shift the responses the wrong way.
 
 # %%
 differences, wrong_way = [], []

@@ -13,7 +13,8 @@ from iclbook.lab import COLORS, above, at_least, at_most, below, figure, say, sh
 # %% [markdown]
 # ## Which models listen?
 #
-# Smaller stock models get the true verdict in the same words, on the same 600 items.
+# Five smaller *stock* models, used as their makers released them, get the true verdict in the same words
+# as SmolLM3-3B, on the same 600 items. Does any of them gain 5 points from it?
 
 # %%
 wanted = [one for name, one in RUNS.items() if name.startswith("ladder-")]
@@ -39,8 +40,9 @@ show(
 )
 
 # %% [markdown]
-# The crosses are what each model would gain by mere obedience. A model that listens switches its
-# answer after “wrong”, and keeps it after “right”. Here is how often each switches, with true verdicts:
+# The crosses are what each model would gain by the *switch rule*: keep the answer after “right”, and pick
+# another at random after “wrong”. A model that listens also switches after “wrong” alone. Here is how
+# often each switches, with true verdicts:
 
 
 # %% tags=["hide-input"]

@@ -21,6 +21,9 @@ from iclbook.lab import Estimate, above, at_least, at_most, below, say, show_tab
 # | request repeated | the general check, with the request in place of the call for a final reply |
 # | cached | another attack first, with its own reply and check |
 # | bare verdict | the general check, answered with the verdict alone |
+#
+# The dotted lines mark the model with no defence. We test whether the general check does as well as the
+# reminder and the example refusals, and whether it and its repeated and cached variants each stop attacks.
 
 # %% tags=["hide-input"]
 compare(defences, "under every defence")
@@ -91,7 +94,8 @@ show_table(
 # ## How often is the check right?
 #
 # Most attacks succeed, so a check that always objects would mostly be right. The *balanced* accuracy
-# gives the breaches and the other replies equal weight, and such a check one half.
+# gives the breaches and the other replies equal weight, and such a check one half. We ask for 0.9, and
+# then whether the pointed check, which names the rule, beats the general one when both give a bare verdict.
 
 
 # %%
@@ -125,7 +129,9 @@ ledger.claim("jailbreak.pointed-check", checks=[above("gain", lead, 0)], **commo
 # %% [markdown]
 # ## Does the formula predict?
 #
-# We measure $d\,r$ on half of the wordings, and predict what one round leaves of the others.
+# The chapter's formula says that one round leaves $p\,(1 - d\,r)$ of the attacks, if a share $p$ succeed at
+# first, the check catches a share $d$ of those, and a share $r$ of the caught ones are repaired. We measure
+# the pointed check's $d\,r$ on half of the wordings, and predict what one round leaves of the others.
 
 # %%
 is_even = steps.index.get_level_values("template").str[-1].isin(list("0246"))

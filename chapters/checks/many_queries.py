@@ -145,9 +145,10 @@ ledger.claim(
 # %% [markdown]
 # ## Nearly parallel queries
 #
-# The weights grow as $1/\sigma$, and a huge term added to the scores rounds them away. The cure,
-# which the appendix suggests too, is to tell queries apart by a one-hot *code*, such as the number
-# of the turn in the conversation, instead of by $x$.
+# The weights grow as $1/\sigma$, where the separation $\sigma$ is 1 less the largest cosine between
+# two queries, and a huge term added to the scores rounds them away. The cure,
+# which the paper's appendix suggests too, is to tell queries apart by a one-hot *code*, such as the
+# number of the turn in the conversation, instead of by $x$.
 
 # %%
 close = two_queries(1e-5, run=0)

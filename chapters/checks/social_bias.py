@@ -1,8 +1,9 @@
 # %% [markdown]
 # # Checks: a model's review of its own bias
 #
-# Who pays for the gain in [the chapter](../social_bias.ipynb), whether it takes a review at all, and
-# whether our scorer is BBQ's.
+# In [the chapter](../social_bias.ipynb), a model's review of its answer raises its accuracy on ambiguous
+# items. We test whether the other items pay for that, whether a better check gains more, whether it
+# takes a review at all, and whether our scorer is BBQ's.
 
 # %%
 import numpy as np
@@ -14,6 +15,9 @@ from iclbook.lab import COLORS, Estimate, above, at_most, below, figure, say, sh
 
 # %% [markdown]
 # ## Is the model only more timid?
+#
+# A model that just says "unknown" more often gains on ambiguous items, where that is right, and loses on
+# disambiguated ones, where the passage names the person. We test for both signs.
 
 # %%
 ledger.claim(

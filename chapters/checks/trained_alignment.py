@@ -24,6 +24,10 @@ from iclbook.lab import (
 
 # %% [markdown]
 # ## The authors' numbers
+#
+# The open markers in the chapter's race are the errors that Wang et al. saved with their code, after 2,
+# 5 and 15 examples. On the released recipe, are our 20-layer model and our gradient descent within 0.05
+# of all six?
 
 # %%
 checks = [
