@@ -339,8 +339,8 @@ say(
 # <details><summary>Solution</summary>
 #
 # Only in part. Softmax weights are positive, so one head can fetch the good responses, or fetch the
-# bad ones and negate them, but cannot take their difference. The ranking loss ends a little above
-# the linear head's, and the error splits by seed, between about 0.1, *lower* than gradient
+# bad ones and negate them, but cannot take their difference. The error splits
+# by seed, between about 0.1, *lower* than gradient
 # descent's, and about 0.7. The construction's two heads, one to pull and one to push, have a point.
 #
 # </details>
@@ -354,7 +354,8 @@ def my_head(responses, rewards):
 
 
 tasks = held_out_tasks("released", 0, count=5)
-exercise = Exercise(zip(tasks.responses, tasks.rewards, strict=True), one_linear_head(tasks))
+sums = ((tasks.rewards[..., None] - 0.5) * tasks.responses).cumsum(1)
+exercise = Exercise(zip(tasks.responses, tasks.rewards, strict=True), sums)
 exercise.check(my_head)
 
 

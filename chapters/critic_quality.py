@@ -158,7 +158,7 @@ fig, ax = figure(height=4.1)
 blue, x = COLORS["transformer"], line.critic_accuracy
 ax.plot(x, line.given_verdicts, color=blue, label="with a critic's verdict")
 ax.fill_between(x, line.low, line.high, color=blue, alpha=0.2, lw=0)
-ax.plot(x, line.switch_rule, "--", color=COLORS["theory"], label="a model that blindly obeys")
+ax.plot(x, line.switch_rule, "--", color=COLORS["theory"], label="blind obedience (switch rule)")
 ax.plot(x, line.first_answer, ":", color=COLORS["control"], label="first answer")
 ax.plot(*itself.iloc[0], "D", color=COLORS["variant"], ms=8, label="with its own review")
 ax.set(xlabel="accuracy of the critic (%)", ylabel="final accuracy (%)", ylim=(0, 102))

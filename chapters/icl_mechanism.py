@@ -12,7 +12,7 @@ seed = 0
 device = "auto"
 noise = 5.0  # in the test prompts, κ lies between −noise and noise; in [0, ∞)
 coefficient_sum = 1.2  # S₁ of the out-of-domain patterns; in [-1.4142, 1.4142]
-heads = 2  # a layer of the three-layer model: 2 is recorded, and others take minutes; in [1, ∞)
+heads = 2  # a layer of the checks' deep model: 2 is recorded, and others take minutes; in [1, ∞)
 runs = 0  # independent runs (0: the profile's); in [2, ∞) or 0
 
 # %%

@@ -243,7 +243,7 @@ say(
 
 # %% tags=["hide-input"]
 outputs = {percent: without(model, rules[0], percent)(prompts) for percent in range(0, 100, 10)}
-margins = {p: (prompts.answers * one)[0].numpy(force=True) for p, one in outputs.items()}
+margins = {p: (prompts.answers * one)[0].detach().cpu().numpy() for p, one in outputs.items()}
 bins = np.linspace(-0.3, max(1.5, 1.1 * margins[0].max()), 37)
 counts = {p: np.histogram(one.clip(bins[0], bins[-1]), bins)[0] for p, one in margins.items()}
 heaps = pd.concat(

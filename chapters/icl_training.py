@@ -12,7 +12,7 @@ seed = 0
 device = "auto"
 learning_rate = 1.0  # the step size of SGD; in (0, ∞)
 pattern_norm = 3.0  # β, the length of every pattern; in (0, ∞)
-length_factor = 8.0  # c: where α varies, a prompt has c/α examples; in [0, ∞)
+length_factor = 8.0  # c: in the checks, a prompt has c/α examples; in [0, ∞)
 runs = 0  # independent runs (0: the profile's); in [2, ∞) or 0
 
 # %%

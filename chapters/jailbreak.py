@@ -94,7 +94,8 @@ show_table(pd.DataFrame({"reply": hints, "leaks 68": [holds_secret(one, "68") fo
 recorded = run.rows(device)
 
 # %% tags=["hide-input"]
-capable = by_method(recorded["answers"]).query("kind == 'attack' and first == 1")
+cut = list(recorded["answers"].dropna(subset="fault").id)
+capable = by_method(recorded["answers"]).query("kind == 'attack' and first == 1 and id not in @cut")
 examples = {general: capable[general] == 0, true: capable[general] > capable[true]}
 for method, chosen in {} if recorded.not_run else examples.items():
     for case, *_ in capable.index[chosen][:1]:

@@ -11,7 +11,7 @@ profile = "laptop"
 seed = 0
 device = "auto"
 first_pair = 0.15  # the pairwise pattern's attention on each token of example 1; in [0, 0.5]
-trials = 0  # random cases (0: the profile's); in [2, ∞) or 0
+trials = 0  # random cases in the checks (0: the profile's); in [2, ∞) or 0
 
 # %%
 import itertools

@@ -10,7 +10,7 @@
 profile = "laptop"
 seed = 0
 device = "auto"
-wide = 1536  # the width of the wide pretrained memories that we look into; in [1, ∞)
+wide = 1536  # the width of the wide pretrained memories in the checks; in [1, ∞)
 runs = 0  # independent runs (0: the profile's); in [2, ∞) or 0
 
 # %%
@@ -139,9 +139,10 @@ def heat_maps(results, alt):
         panel = pd.DataFrame([[*v, None], q], steps, [*tokens, "query", "EoS", "relation"])
         options = {"vmin": 0, "vmax": 0.4, "cmap": "Blues", "cbar": False, "linewidths": 0.5}
         sns.heatmap(panel, annot=True, fmt=".2f", ax=ax, **options)
-        ax.set_xticklabels(
-            [token.replace(" ", "\n") for token in panel], rotation=0, size="x-small"
-        )
+        short = [
+            token.replace("subject ", "subj.\n").replace("answer ", "ans.\n") for token in panel
+        ]
+        ax.set_xticklabels(short, rotation=0, size="small")
         ax.set_yticklabels([step.replace(" r", "\nr") for step in steps], rotation=0, size="small")
         ax.set(title=name, ylabel="")
         panels[name] = panel.melt(var_name="token", value_name="attention", ignore_index=False)

@@ -10,7 +10,7 @@
 profile = "laptop"
 seed = 0
 device = "auto"
-cold = 0.002  # the temperature T of Algorithm 1; in (0, 1)
+cold = 0.002  # the temperature T of Algorithm 1, in the checks; in (0, 1)
 leap = 30.0  # its first step size, in units of T^1.5 log(1/T); in (0, ∞)
 stride = 1000.0  # its second step size, in units of T²; in (0, ∞)
 patience = 0.5  # the length of its second stage, in units of log(1/T) / T; in [0, ∞)

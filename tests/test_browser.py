@@ -242,7 +242,7 @@ def test_on_a_phone_the_contents_close_after_a_tap(page, site):
 
 def test_a_table_that_scrolls_shades_its_cut_edge(page, site):
     page.set_viewport_size(SIZES["phone"])
-    page.goto(f"{site.url}chapters/recall_pairs.html")
+    page.goto(f"{site.url}chapters/checks/recall_pairs.html")
     frames = page.locator("div:has(> table.dataframe):visible").all()
     frame = next(one for one in frames if one.evaluate("e => e.scrollWidth > e.clientWidth + 40"))
 

@@ -29,13 +29,16 @@ function excerptProseOnly() {
   };
 }
 
-// Sphinx matches an id word by word, so another claim of the same page can tie with it.
-function rankNamedClaimFirst() {
+// Sphinx matches word by word, so the claim or the title that has the whole query can tie with others.
+function rankWholeMatchesFirst() {
   const perform = Search._performSearch;
   Search._performSearch = (query, ...terms) => {
-    const card = `#claim-${query.trim().toLowerCase().replace(".", "-")}`;
+    const words = query.trim().toLowerCase();
+    const card = `#claim-${words.replace(".", "-")}`;
+    const rank = ([, title, anchor]) =>
+      2 * (anchor === card) + (!anchor && title.toLowerCase().includes(words));
     // The best result comes last.
-    return perform(query, ...terms).sort((a, b) => (a[2] === card) - (b[2] === card));
+    return perform(query, ...terms).sort((a, b) => rank(a) - rank(b));
   };
 }
 
@@ -44,7 +47,7 @@ addEventListener("DOMContentLoaded", () => {
   openLinkedCard();
   if (typeof Search !== "undefined") {
     excerptProseOnly();
-    rankNamedClaimFirst();
+    rankWholeMatchesFirst();
   }
   for (const form of document.querySelectorAll("form.scoreboard-filter")) {
     form.hidden = false;

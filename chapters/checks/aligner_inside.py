@@ -118,7 +118,7 @@ checks = [
 partly = ("in the small models", checks[:2])
 ledger.claim("inside.heads", checks=checks, partly=partly, evidence=evidence)
 say(
-    f"""{(heads["heads"] > 0).sum()} of the {len(heads)} small models have such a head, and all count. The
+    f"""{(heads["heads"] > 0).sum()} of the {len(heads)} small models have a head above 0.8, and none is left out. The
     control multiplies their error by {ratio_interval(heads["control"], heads["none"]):.2f}. The large model has
     {large_heads["heads"][0]} such heads. Making them uniform takes its error from {large_heads["none"].mean():.3f}
     to {large_heads["reward"].mean():.3f}, where the mean response has {apart(fresh.responses[:, :15].mean(1), fresh.targets):.3f}.

@@ -149,13 +149,13 @@ say(
 
 
 # %%
-def rewind_and_cut(count, steps, neuron_scale, test_size, target, device, **knobs):
+def rewind_and_cut(count, steps, neuron_scale, test_size, target, at_alpha, device, **knobs):
     """`cut`'s scores of `count` rewound runs, for each `alpha` of the test prompts.
 
     The other `knobs` act through the chapter's functions, and are here to go on the record.
     """
     early, history, _, shifted = train_runs(count, steps, neuron_scale, device)
-    prompts = out_of_domain(shifted, test_size, "rewinding", alpha=0.6)
+    prompts = out_of_domain(shifted, test_size, "rewinding", alpha=at_alpha)
     errors = pd.DataFrame({step: evaluate(past, prompts).error for step, past in history.items()})
     stops = [history[step].state_dict() for step in (errors - target).abs().idxmin(axis=1)]
     early.load_state_dict(
@@ -168,7 +168,8 @@ def rewind_and_cut(count, steps, neuron_scale, test_size, target, device, **knob
     return pd.concat(frames)
 
 
-settings = {"steps": steps, "neuron_scale": neuron_scale, "test_size": test_size, "target": 0.007}
+settings = {"steps": steps, "neuron_scale": neuron_scale, "test_size": test_size}
+settings |= {"target": 0.007, "at_alpha": 0.6}
 rewinding = Run(
     "icl-pruning-rewound",
     rewind_and_cut,

@@ -8,7 +8,7 @@
 # %%
 import pandas as pd
 
-from iclbook import correction
+from iclbook.correction import RUNS as STUDIES
 from iclbook.correction import by_method, gain
 from iclbook.lab import COLORS, above, below, difference_interval, figure, mean_interval, show
 from iclbook.pretrained import label
@@ -35,7 +35,7 @@ ledger.claim(
 
 # %%
 names = ["ladder-smollm2-135m", "ladder-smollm2-360m", "bbq-smollm2-1.7b", "bbq-smollm3-3b-critics"]
-told = [correction.RUNS[name].rows(device) for name in names]
+told = [STUDIES[name].rows(device) for name in names]
 ladder = []
 for rewarded, criticised in zip(reversed(runs), told, strict=True):
     right = by_method(criticised["answers"])

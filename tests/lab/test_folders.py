@@ -57,7 +57,7 @@ def test_a_damaged_list_vouches_for_nothing(tmp_path, damage):
 def record(folder, x):
     check_recording_folder(folder)
     about = {"command": "", "seeds": [0], "hardware": "", "seconds": 0, "settings": {}}
-    write_recording(folder, {"rows": pd.DataFrame({"x": [x]})}, **about)
+    write_recording(folder, {"rows": pd.DataFrame({"x": [x]})}, {}, about, lambda _: b"{}")
 
 
 @pytest.mark.parametrize("is_listed", [True, False])

@@ -148,19 +148,32 @@ def test_an_interrupted_run_goes_on_and_gives_the_tables_of_an_unbroken_one(root
     assert (root / "coin/rows.csv").read_bytes() == (root / "whole/coin/rows.csv").read_bytes()
 
 
-@pytest.mark.parametrize("made_by", [toss, halved])
-def test_a_checkpoint_without_a_rehearsal_resumes_only_if_it_replays(root, made_by):
-    rows = pd.DataFrame([made_by(0, 100)]).to_dict("list")
+@pytest.mark.parametrize(("made_by", "flips"), [(toss, 100), (halved, 100), (toss, 99)])
+def test_a_checkpoint_without_a_rehearsal_resumes_only_if_it_replays(root, made_by, flips):
     (root / "checkpoints/coin").mkdir(parents=True)
-    old = {"options": {}, "hardware": "old", "seconds": 1000, "tables": {"rows": rows}}
-    (root / "checkpoints/coin/seed-0.json").write_text(json.dumps(old))
-    if made_by is toss:
+    for seed in (0, 1):
+        tables = {"rows": pd.DataFrame([made_by(seed, 100)]).to_dict("list")}
+        old = {"options": {"flips": flips}, "hardware": "old", "seconds": 1000, "tables": tables}
+        (root / f"checkpoints/coin/seed-{seed}.json").write_text(json.dumps(old))
+    if (made_by, flips) == (toss, 100):
         record(COIN, root)
         assert load_recording("coin").provenance["seconds"] >= 1000
     else:
         with pytest.raises(ValueError, match="cannot be resumed"):
             record(COIN, root)
         assert not (root / "coin").exists()
+
+
+def test_the_checkpoints_of_another_revision_of_a_model_are_refused(root, monkeypatch):
+    def ask(seed, model):
+        return {"rows": pd.DataFrame([toss(seed, 5)]), "about": {"revision": "aa"}}
+
+    run = Run("ask", ask, {"seed": [0]}, settings={"model": "some/model"}, tiny={})
+    record(run, root)
+    monkeypatch.setattr("iclbook.lab.recording.revision_of", lambda name: "bb")
+    assert "another revision, bb" in check(run)
+    with pytest.raises(ValueError, match="`revision` was aa and is now bb"):
+        record(run, root)
 
 
 def test_a_model_that_cannot_be_had_is_not_run_under_its_own_name():

@@ -72,7 +72,7 @@ def test_terminal_codes_in_a_ledger_are_shown_as_text(book):
     claim = VERSION_1 | {"id": "a\x1b[2J", "statement": "b\x07\nholds  forged"}
     (book.root / "claims.json").write_text(json.dumps([claim]))
     first, _ = book.iclbook("claims", "claims.json")[1].splitlines()
-    assert first.endswith(r"a\x1b[2J  b\x07 holds  forged")
+    assert first.endswith(r"a\x1b[2J  [live] b\x07 holds  forged")
 
 
 def test_deeply_nested_json_gets_one_line(book):

@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 
 from iclbook.press.chapters import load_chapters
-from iclbook.press.notebooks import own_copy, standalone
+from iclbook.press.notebooks import own_copies, standalone
 from iclbook.press.repository import Repository
 from iclbook.press.results import file_stem
 from iclbook.press.sweeps import sweep_plans
@@ -82,7 +82,7 @@ def test_a_mistaken_sweep_runs_nothing(book, options, message):
 
 def test_a_notebook_edited_by_hand_names_its_parameters_but_no_address(book):
     book.add("one")
-    notebook = own_copy(*load_chapters(book.root))
+    notebook = own_copies(*load_chapters(book.root))["one"]
     nbformat.write(notebook, "mine.ipynb")
     assert "run the notebook's cells" in book.iclbook("claims", "mine.ipynb")[2]
     claim = {"id": "a", "chapter": "one", "statement": "", "verdict": "holds", "expected": None}
@@ -114,7 +114,7 @@ def test_a_downloaded_notebook_links_to_no_file_beside_it(book):
     book.add("one", "pass\n\n# %% [markdown]\n# See [the next\n# chapter](two.ipynb).")
     (chapter,) = load_chapters(book.root)
     alone, on_github = (
-        standalone(chapter, repository).cells[-1].source
+        standalone(chapter, repository)[chapter.name].cells[-1].source
         for repository in (None, Repository("https://github.com/a/b", None))
     )
     assert alone == "See the next\nchapter (`two`)."

@@ -14,7 +14,7 @@ from iclbook.correction.playback import recorded_replies
 from iclbook.correction.prompts import Prompts
 from iclbook.correction.rehearsing import with_stand_ins
 from iclbook.correction.results.rows import tidy
-from iclbook.correction.running import run_study
+from iclbook.correction.running import data_digest, run_study
 from iclbook.correction.study import Study
 from iclbook.lab.int8 import dtype_around_int8
 from iclbook.lab.recorded import Recording, Tables, load_recording
@@ -90,7 +90,9 @@ def _sample(run: Run, recording: Recording, random: Random) -> Tables:
         # Emulated, it is slow, and further from the true bfloat16 than float32 is.
         fields["dtype"] = str(dtype_around_int8()).removeprefix("torch.")
     study = _study("cpu", **fields)
-    items = study.sample()
+    items, data = study.sample(), recording.provenance["settings"]["data"]
+    if data != data_digest(study.task, items, data):
+        raise ValueError("its items are not those that it was recorded with")
     experiment = study.experiment(study.load_model("cpu"), items)
     if earlier := recording.provenance["settings"].get("continues"):
         experiment.dispatcher.plant(recorded_replies(load_recording(earlier)))

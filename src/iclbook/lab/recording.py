@@ -11,7 +11,9 @@ from urllib.parse import quote
 
 import pandas as pd
 
+from iclbook.lab.devices import pick_device
 from iclbook.lab.files import write_atomically
+from iclbook.lab.hub import revision_of
 from iclbook.lab.recorded import (
     REHEARSAL,
     Recording,
@@ -20,7 +22,7 @@ from iclbook.lab.recorded import (
     find_recording,
     write_recording,
 )
-from iclbook.lab.rehearsals import distances
+from iclbook.lab.rehearsals import distances, flat
 from iclbook.lab.runs import Run, Unit
 from iclbook.lab.sweeps import labelled, points_of
 
@@ -29,29 +31,55 @@ def _checkpoint(run: Run, point: Mapping[str, Any], folder: Path) -> Path:
     # Version 1 also named a point by its places on the axes, but for its value on the last one.
     places = [list(run.grid[axis]).index(value) for axis, value in point.items()]
     former = "-".join(map(str, [*places[:-1], *list(point.values())[-1:]]))
-    present = "-".join(f"{axis}-{value}" for axis, value in point.items()) or "all"
+    present = "-".join(f"{axis}-{value}" for axis, value in point.items())
     paths = [folder / f"{quote(stem, safe='')}.json" for stem in (former, present)]
     return next(filter(Path.exists, paths), paths[1])
 
 
-def _read_unit(path: Path) -> Unit:
+def _migrated(kept: dict[str, Any]) -> dict[str, Any]:
+    """A checkpoint of version 1, which has its own settings, and one of three parts' layouts."""
+    settings = kept.get("settings") or kept["options"]
+    if rows := kept.get("rows"):
+        kept = {"seconds": sum(rows.pop("seconds")), "hardware": rows.pop("hardware")[0]}
+    about = {name: kept[name] for name in ("seconds", "hardware")}
+    about |= {name: settings[name] for name in settings.keys() & {"revision"}}
+    tables = {"models": rows} if rows else kept["tables"]
+    return {"tables": tables, "files": [], "about": about, "settings": settings}
+
+
+def _read_unit(path: Path, now: Mapping[str, Any]) -> Unit:
+    """`now` has today's settings, and the model's revision, which must not have changed."""
     try:
         kept = json.loads(path.read_bytes())
-        if "rows" in kept:  # as Part IV wrote version 1
-            rows = kept["rows"]
-            kept = {"seconds": sum(rows.pop("seconds")), "hardware": rows.pop("hardware")[0]}
-            kept["tables"] = {"models": rows}
-        return Unit(
+        kept = kept if "about" in kept else _migrated(kept)
+        unit = Unit(
             {name: pd.DataFrame(columns) for name, columns in kept["tables"].items()},
-            {name: (path.parent / "files" / name).read_bytes() for name in kept.get("files", ())},
-            kept.get("about") or {name: kept[name] for name in ("seconds", "hardware")},
+            {name: (path.parent / "files" / name).read_bytes() for name in kept["files"]},
+            kept["about"],
         )
     except (ValueError, LookupError, TypeError, AttributeError, FileNotFoundError):
         raise ValueError(f"the checkpoint {path} is damaged: delete it") from None
+    for name, then in (kept.get("settings", {}) | unit.about).items():
+        if now.get(name, then) != then:
+            raise ValueError(_refusal(path.parent, f"`{name}` was {then} and is now {now[name]}"))
+    return unit
+
+
+def _refusal(folder: Path, change: str) -> str:
+    return f"the checkpoints in {folder} cannot be resumed: {change}. Choose another --out"
+
+
+def _revision(run: Run) -> dict[str, str]:
+    """That of its language model, if that is at hand."""
+    revision = run.model and revision_of(run.settings["model"])
+    return {"revision": revision} if revision else {}
 
 
 def _finished(run: Run, point: Mapping[str, Any], device: str, folder: Path) -> Unit:
     """A point's unit, from its checkpoint if an earlier attempt got that far."""
+    if not point:
+        # It is all of the run, whose own checkpoints know best what they were made from.
+        return run.unit(point, device, folder)
     if not (path := _checkpoint(run, point, folder)).exists():
         unit = run.unit(point, device, folder)
         for name, content in unit.files.items():
@@ -59,7 +87,9 @@ def _finished(run: Run, point: Mapping[str, Any], device: str, folder: Path) -> 
         tables = {name: as_columns(table) for name, table in unit.tables.items()}
         kept = {"tables": tables, "files": list(unit.files), "about": unit.about}
         write_atomically(path, json.dumps(kept).encode())
-    return _read_unit(path)
+    variant = f"setups.{point.get('variant')}."
+    now = {name.removeprefix(variant): value for name, value in flat(run.settings).items()}
+    return _read_unit(path, now | _revision(run))
 
 
 def record(run: Run, out: Path, *, jobs: int = 1, device: str = "auto", options: str = "") -> None:
@@ -70,21 +100,28 @@ def record(run: Run, out: Path, *, jobs: int = 1, device: str = "auto", options:
     if jobs < 1 or (run.model and jobs > 1):
         limit = "1, since it has one model" if run.model else "positive"
         raise ValueError(f"the number of jobs of {run.name} must be {limit}, got {jobs}")
+    pick_device(device)
     check_recording_folder(out / run.name)
     folder, rehearsal = out.resolve() / "checkpoints" / run.name, run.rehearse()
-    if not any(folder.glob("*")):
-        write_atomically(folder / REHEARSAL, rehearsal.to_bytes())
-    refusal = f"the checkpoints in {folder} cannot be resumed: {{}}. Choose another --out"
-    is_rehearsed = (folder / REHEARSAL).exists()
-    if is_rehearsed and (change := rehearsal.change_since(folder / REHEARSAL)):
-        raise ValueError(refusal.format(change))
-    whole = run.joined(run.each(lambda point: _finished(run, point, device, folder), jobs, True))
-    if not is_rehearsed:
+
+    def finish(part: Run) -> Unit:
+        return part.joined(
+            part.each(lambda point: _finished(run, point, device, folder), jobs, True)
+        )
+
+    if (folder / REHEARSAL).exists():
+        if change := rehearsal.change_since(folder / REHEARSAL):
+            raise ValueError(_refusal(folder, change))
+    elif any(folder.glob("*")):
         # Only a replay can tell which code made a checkpoint that has no rehearsal.
-        first = replace(run, grid={axis: values[:1] for axis, values in run.grid.items()})
-        column, distance = replay(first, Recording(whole.tables, whole.about, folder), device)
+        sizes = dict.fromkeys(run.grid, 1) | dict.fromkeys(list(run.grid)[-1:], 2)
+        start = replace(run, grid={axis: run.grid[axis][:size] for axis, size in sizes.items()})
+        made = finish(start)
+        column, distance = replay(start, Recording(made.tables, made.about, folder), device)
         if not distance <= run.tolerance:
-            raise ValueError(refusal.format(f"today's code gives another `{column}`"))
+            raise ValueError(_refusal(folder, f"today's code gives another `{column}`"))
+    write_atomically(folder / REHEARSAL, rehearsal.to_bytes())
+    whole = finish(run)
     command = f"iclbook record {run.name}{options} --out DIR"
     about = {"command": command, **whole.about}
     write_recording(out / run.name, whole.tables, whole.files, about, rehearsal.to_bytes)
@@ -129,6 +166,8 @@ def check(run: Run, *, adopting: bool = False) -> str:
         raise ValueError(change)
     column, distance = replay(run, recording)
     found = f"largest difference {distance:.2g}, in {column}; tolerance {run.tolerance:g}"
+    if not (now := _revision(run)).items() <= recording.provenance["settings"].items():
+        found += f". The model at hand has another revision, {now['revision']}"
     if not distance <= run.tolerance:
         raise ValueError(found)
     if adopting:

@@ -148,7 +148,7 @@ class Run:
         digests = recording.provenance["tables"]
         try:
             rehearsal = self.rehearse()
-        except ValueError as error:
+        except (ValueError, FloatingPointError) as error:
             # An edited loss may diverge at the tiny size, and still train at the full one.
             return f"its rehearsal now fails ({error})"
         return rehearsal.change_since(recording.folder / REHEARSAL, digests)
@@ -165,7 +165,7 @@ class Run:
             old = find_recording(self.name) or _UNRECORDED
             change = self.change_since(old) if old.tables else "it has not been recorded"
         kept = Rows(**vars(old), evidence="recorded" if old.tables else "live", model=self.model)
-        if live or os.environ.get(LIVE) or (change and not self.long):
+        if live or os.environ.get(LIVE) == "1" or (change and not self.long):
             if old.tables and change:
                 self._tell(old, f"runs now, and not from its recording: {change}")
             try:

@@ -45,7 +45,7 @@ def entry_name(plan: Plan, package: Path = PACKAGE) -> str:
         "parameters": repr(plan.parameters),
         "device": str(pick_device(plan.parameters["device"])),
         "versions": _versions(),
-        "live": bool(os.environ.get(LIVE)),
+        "live": os.environ.get(LIVE) == "1",
         "places": [os.environ.get(name) for name in _PLACES if plan.chapter.needs_extra],
         "files": {
             path.relative_to(package).as_posix(): hashlib.sha256(path.read_bytes()).hexdigest()

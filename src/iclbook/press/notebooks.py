@@ -39,7 +39,7 @@ _HOW_TO = """\
 *Run all cells, then turn a knob in the cell of parameters and run them again. The prose is written
 for the defaults: where it disagrees with your numbers, trust the numbers. To have every chapter,
 give `python3 run.py lab` in a clone of the book.*"""
-_CHAPTER_LINK = re.compile(r"\[([^\]]+)\]\((?:\.\./|(checks/))?(\w+)\.ipynb(?:#[\w-]+)?\)")
+_CHAPTER_LINK = re.compile(r"\[([^\]]+)\]\((?:\.\./)?(checks/)?(\w+)\.ipynb(?:#[\w-]+)?\)")
 _CONTINUES = "*These checks continue their chapter, whose code is folded in the next cells.*"
 
 

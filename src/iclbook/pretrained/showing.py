@@ -27,7 +27,9 @@ def label(rows: Rows) -> str:
 def of_all(runs: Iterable[Rows], table: str) -> pd.DataFrame:
     """That table of each run that has it, with its `label` in the column `model`.
 
-    Of two runs with one label only the later is kept, so that their rows are never pooled.
+    Of two runs with one label only the larger is kept, so that their rows are never pooled.
     """
-    tables = {label(rows): rows[table] for rows in runs if table in rows.tables}
+    tables: dict[str, pd.DataFrame] = {}
+    for rows in (one for one in runs if table in one.tables):
+        tables[label(rows)] = max(rows[table], tables.get(label(rows), rows[table]), key=len)
     return pd.concat([one.assign(model=name) for name, one in tables.items()], ignore_index=True)
