@@ -77,7 +77,6 @@ def test_a_run_is_recorded_resumed_and_replayed(toy, tmp_path):
     record(run, tmp_path, device="cpu")
     whole, asked = (tmp_path / run.name / "answers.csv").read_bytes(), len(server.seen)
     checkpoints = tmp_path / "checkpoints" / run.name
-    (checkpoints / "all.json").unlink()
     rows = checkpoints / "rows.jsonl"
     rows.write_bytes(b"".join(rows.read_bytes().splitlines(keepends=True)[:4]))
     record(run, tmp_path, device="cpu")

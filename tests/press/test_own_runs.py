@@ -14,6 +14,7 @@ from iclbook.press.results import file_stem
 from iclbook.press.sweeps import sweep_plans
 
 CLAIM = """\
+import pandas as pd
 from iclbook.lab import Ledger, below, figure, show
 Ledger("one", profile, seed).claim(
     "one.small", "The rate is small.", source="ours", criterion="Under 0.1.",
@@ -21,7 +22,7 @@ Ledger("one", profile, seed).claim(
 )
 fig, ax = figure()
 ax.plot([0], [rate])
-show(fig, "The rate.")"""
+show(fig, "The rate.", pd.DataFrame({"y": [rate]}))"""
 
 
 def test_a_sweep_compares_its_runs_and_keeps_each(book):

@@ -32,7 +32,11 @@ def test_checkpoints_of_the_first_format_resume(tmp_path):
     kept = rows.assign(hardware="an old machine", seconds=1.0).to_dict("list")
     folder = tmp_path / "checkpoints" / SMALL.name
     folder.mkdir(parents=True)
-    (folder / "1-1.json").write_text(json.dumps({"settings": {}, "rows": kept}))
+    settings = vars(SETUPS["learned"])
+    (folder / "1-1.json").write_text(json.dumps({"settings": settings | {"n": 99}, "rows": kept}))
+    with pytest.raises(ValueError, match="`n` was 99"):
+        record(SMALL, tmp_path, device="cpu")
+    (folder / "1-1.json").write_text(json.dumps({"settings": settings, "rows": kept}))
     record(SMALL, tmp_path, device="cpu")
     models = load_recording(SMALL.name, root=tmp_path)["models"]
     assert len(models) == 12

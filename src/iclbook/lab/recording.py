@@ -38,7 +38,7 @@ def _checkpoint(run: Run, point: Mapping[str, Any], folder: Path) -> Path:
 
 def _migrated(kept: dict[str, Any]) -> dict[str, Any]:
     """A checkpoint of version 1, which has its own settings, and one of three parts' layouts."""
-    settings = kept.get("settings") or kept["options"]
+    settings = kept["options" if "options" in kept else "settings"]
     if rows := kept.get("rows"):
         kept = {"seconds": sum(rows.pop("seconds")), "hardware": rows.pop("hardware")[0]}
     about = {name: kept[name] for name in ("seconds", "hardware")}
