@@ -45,7 +45,7 @@ def test_a_sweep_compares_its_runs_and_keeps_each(book):
     assert "one.small [rate=0.05]" in book.iclbook("claims", "out")[1]
     Path("out/claims.json").unlink()
     assert json.loads(book.iclbook("claims", "out", "--json")[1]) == claims
-    assert "[m0.5, live]</summary>" in Path(notebooks[1]).read_text()
+    assert "[m0.5, live]</small></summary>" in Path(notebooks[1]).read_text()
     changed, default = (nbformat.read(path, 4).cells[1].source for path in notebooks)
     assert "This run changes `rate`" in changed and "This run changes" not in default
 
