@@ -49,7 +49,9 @@ def _prepare(app: Sphinx, config: Config) -> None:
         claims = ledger.to_json(ledger.collect(executed.values())).encode()
         repository, chapters, files = find_repository(layout.root), {}, {}
         config.iclbook_code = repository and repository.url
-        config.iclbook_buttons, config.iclbook_readers = {}, {}
+        buttons: dict[str, Any] = {}
+        readers: dict[str, list[str]] = {}
+        config.iclbook_buttons, config.iclbook_readers = buttons, readers
         for plan in plans:
             name = plan.chapter.name
             downloads = notebooks.standalone(plan.chapter, repository)
@@ -57,10 +59,10 @@ def _prepare(app: Sphinx, config: Config) -> None:
             for page, notebook in made.items():
                 chapters[f"{page}.ipynb"] = notebook_bytes(notebook)
                 files[f"notebooks/{page}.ipynb"] = notebook_bytes(downloads[page])
-                config.iclbook_buttons[f"chapters/{page}"] = notebooks.buttons(page, repository)
+                buttons[f"chapters/{page}"] = notebooks.buttons(page, repository)
             files |= figure_files(name, executed[name])
             for run in {run["name"] for run in carried(executed[name], "run")}:
-                config.iclbook_readers.setdefault(run, []).append(name)
+                readers.setdefault(run, []).append(name)
         site.write_pages(pages, chapters)
         draft = site.start_draft(pages)
         write_atomically(draft / LEDGER, claims)

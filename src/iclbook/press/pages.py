@@ -84,7 +84,7 @@ def _present(cell: NotebookNode, chapter: str, numbers: "count[int]") -> None:
 
 def _open_with_result(page: NotebookNode) -> None:
     """Under the title: the headline's verdict, and the figure and the sentence tagged `opening`."""
-    opening = []
+    opening: list[NotebookNode] = []
     for cell in [cell for cell in page.cells if has_tag(cell, "opening")]:
         shown = copy.deepcopy(cell)
         shown.metadata["tags"] = sorted({*cell.metadata["tags"], "remove-input"} - {"hide-input"})
