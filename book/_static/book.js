@@ -43,12 +43,20 @@ function rankWholeMatchesFirst() {
 }
 
 addEventListener("hashchange", openLinkedCard);
-addEventListener("DOMContentLoaded", () => {
-  openLinkedCard();
-  if (typeof Search !== "undefined") {
+addEventListener(
+  "DOMContentLoaded",
+  () => {
+    if (typeof Search === "undefined") return;
     excerptProseOnly();
     rankWholeMatchesFirst();
-  }
+  },
+  // Before Sphinx's own listener, which searches for the query in the address.
+  { capture: true },
+);
+addEventListener("DOMContentLoaded", () => {
+  openLinkedCard();
+  // On a page without contents, the theme's scroll spy would take every link's hash for a selector.
+  if (!document.querySelector(".bd-toc-nav")) delete document.body.dataset.bsSpy;
   for (const form of document.querySelectorAll("form.scoreboard-filter")) {
     form.hidden = false;
     for (const [name, value] of new URLSearchParams(location.search)) {
