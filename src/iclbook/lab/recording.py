@@ -114,8 +114,11 @@ def record(run: Run, out: Path, *, jobs: int = 1, device: str = "auto", options:
             raise ValueError(_refusal(folder, change))
     elif any(folder.glob("*")):
         # Only a replay can tell which code made a checkpoint that has no rehearsal.
-        sizes = dict.fromkeys(run.grid, 1) | dict.fromkeys(list(run.grid)[-1:], 2)
-        start = replace(run, grid={axis: run.grid[axis][:size] for axis, size in sizes.items()})
+        # It takes the first point, and the second if that is kept too: the first may be a set-up.
+        first, *more = points_of(run.grid)[:2]
+        points = [first, *(one for one in more if _checkpoint(run, one, folder).exists())]
+        axes = {axis: list(dict.fromkeys(one[axis] for one in points)) for axis in run.grid}
+        start = replace(run, grid=axes)
         made = finish(start)
         column, distance = replay(start, Recording(made.tables, made.about, folder), device)
         if not distance <= run.tolerance:
