@@ -11,23 +11,20 @@ from torch import Tensor
 
 from iclbook.lab.recorded import Tables
 from iclbook.pretrained.anatomy import head_shape
-from iclbook.pretrained.hooks import activity, attention, read_ablated, read_held, swap_effects
-from iclbook.pretrained.prompts import scored_guesses, some_words
+from iclbook.pretrained.patching import read_ablated, read_held, swap_effects
+from iclbook.pretrained.prompts import scored_guesses
 from iclbook.pretrained.questions import KINDS, question, with_feedback
 from iclbook.pretrained.reading import LanguageModel, Prompt, read
 from iclbook.pretrained.studies import Plan
 from iclbook.pretrained.studies.matching import best_heads, by_head, other_heads
+from iclbook.pretrained.studies.rewards import Guesses, centred, draw_guesses
+from iclbook.pretrained.watching import activity, attention
 from iclbook.pretrained.words import WordList, WordLists
 
 # Sets of heads by name, each a mask (layers, heads).
 _Sets = dict[str, Tensor]
-_Guesses = tuple[list[str], list[int]]
 # A question, and the number of the option that the model picked. The right one is 0.
 _Answered = tuple[Prompt, int]
-
-
-def _guesses(random: Random, words: WordList) -> _Guesses:
-    return some_words(random, words, 5), random.sample(range(1, 10), 5)
 
 
 def _rewarded(guesses: list[str], scores: list[int]) -> Prompt:
@@ -45,7 +42,7 @@ def _reward_pairs(
 ) -> list[tuple[Prompt, Prompt, Tensor]]:
     """The same guesses with their ranking reversed, and weights that follow the ranks."""
     pairs = []
-    for guesses, scores in (_guesses(random, words) for _ in range(count)):
+    for guesses, scores in (draw_guesses(random, words) for _ in range(count)):
         ranks = [sorted(scores).index(score) for score in scores]
         backwards = [sorted(scores)[4 - rank] for rank in ranks]
         weights = (torch.tensor(ranks) - 2) / 10
@@ -68,12 +65,11 @@ def _without(
     model: LanguageModel, prompts: list[Prompt], heads: list[Tensor], means: Tensor
 ) -> Tensor:
     """(prompts, options): the logits less their mean, with each prompt's own `heads` ablated."""
-    logs = read_ablated(model, prompts, torch.stack(heads), means).options
-    return logs - logs.mean(1, keepdim=True)
+    return centred(read_ablated(model, prompts, torch.stack(heads), means))
 
 
 def _rewards(
-    model: LanguageModel, tried: list[_Guesses], sets: _Sets, means: Tensor
+    model: LanguageModel, tried: list[Guesses], sets: _Sets, means: Tensor
 ) -> pd.DataFrame:
     prompts = [_rewarded(*one) for one in tried for _ in sets]
     logits = _without(model, prompts, [*sets.values()] * len(tried), means)
@@ -109,7 +105,7 @@ def _second_answers(
 
 
 def _looks(
-    model: LanguageModel, tried: list[_Guesses], answered: list[_Answered], sets: _Sets
+    model: LanguageModel, tried: list[Guesses], answered: list[_Answered], sets: _Sets
 ) -> pd.DataFrame:
     """Each set's mean attention from the last token: among guesses, and after "wrong"."""
     places: list[str] = []
@@ -158,7 +154,7 @@ def correction(
 
     def draw(random: Random) -> Tables:
         fresh = {"other": other_heads(chosen["reward"], random)}
-        tried = [_guesses(random, words.judging) for _ in range(size)]
+        tried = [draw_guesses(random, words.judging) for _ in range(size)]
         # A loss of 5 points takes more questions to rule out, and first answers are cheap.
         asked = _questions(random, words.judging, 3 * size)
         first, answered = _first_answers(model, asked, named, means["verdict"])

@@ -7,10 +7,11 @@ import torch
 from torch import Tensor
 
 from iclbook.lab.recorded import Tables
-from iclbook.pretrained.hooks import ablated, activity, attention
+from iclbook.pretrained.hooks import ablated
 from iclbook.pretrained.prompts import classification
 from iclbook.pretrained.reading import LanguageModel, Prompt, read
 from iclbook.pretrained.studies import Plan
+from iclbook.pretrained.watching import activity, attention
 from iclbook.pretrained.words import WordList, WordLists
 
 

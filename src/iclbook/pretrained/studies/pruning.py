@@ -10,10 +10,11 @@ from torch import Tensor
 
 from iclbook.lab.recorded import Tables
 from iclbook.pretrained.anatomy import neuron_norms
-from iclbook.pretrained.hooks import activity, pruned
+from iclbook.pretrained.hooks import pruned
 from iclbook.pretrained.prompts import as_lines, classification
 from iclbook.pretrained.reading import LanguageModel, Prompt, read
 from iclbook.pretrained.studies import Plan
+from iclbook.pretrained.watching import activity
 from iclbook.pretrained.words import WordList, WordLists
 
 

@@ -6,12 +6,14 @@ import pandas as pd
 import torch
 
 from iclbook.lab.recorded import Tables
-from iclbook.pretrained.hooks import ablated, activity, attention, head_effects
+from iclbook.pretrained.hooks import ablated
+from iclbook.pretrained.patching import head_effects
 from iclbook.pretrained.prompts import recall
 from iclbook.pretrained.reading import LanguageModel, Prompt, read
 from iclbook.pretrained.studies import Plan
 from iclbook.pretrained.studies.matching import best_heads, by_head, other_heads
 from iclbook.pretrained.tuning import tuned
+from iclbook.pretrained.watching import activity, attention
 from iclbook.pretrained.words import WordList, WordLists
 
 
