@@ -113,8 +113,7 @@ class _Scoreboard(SphinxDirective):
         "errata": directives.flag,
         "choices": directives.flag,
         "filter": directives.flag,
-        "verdicts": str.split,
-        "claims": str.split,
+        "only": str.split,  # verdicts, or ids of claims
         "figures": directives.unchanged_required,
     }
 
@@ -130,7 +129,7 @@ class _Scoreboard(SphinxDirective):
             html = scoreboard.choices_html(titles)
         elif part := self.options.get("figures"):
             html = figures_html(part, claims, titles)
-        elif names := self.options.get("verdicts") or self.options.get("claims"):
+        elif names := self.options.get("only"):
             for name in set(names) - {*VERDICTS, *book_words()}:
                 logger.warning("the book has no claim %s", name, location=self.get_location())
             chosen = [claim for claim in claims if {claim["verdict"], claim["id"]} & {*names}]
