@@ -166,6 +166,11 @@ def share(part, whole):
     return mean_interval(ratio + (part - ratio * whole) / whole.mean())
 
 
+def removed(table):
+    """The share of the whole model's value that goes with the reward heads."""
+    return share(table.none - table.reward, table.none)
+
+
 correlation, effect, first = correlations(shown), effects(shown), first_answers(shown)
 
 # %% tags=["hide-input", "opening"]
@@ -302,21 +307,23 @@ def beyond_others(correlation):
     return above("fall beyond other heads'", difference_interval(by_draw.other, by_draw.reward), 0)
 
 
+DEAF = {"checks": [], "out_of_scope": "A verdict has no clear effect on this model."}
+IDLE = "The reward heads are not shown to matter to rewards."
+
+
 def same_heads(correlation, effect, first):
     if mean_interval(effect.none).low <= 0:
-        return {"checks": [], "out_of_scope": "A verdict has no clear effect on this model."}
+        return DEAF
     others = effect.filter(like="other")
     worst = others[others.mean().idxmin()]
     harmless = below("first answers lost", difference_interval(first.none, first.reward), 0.05)
     doubts = {
-        "The reward heads are not shown to matter to rewards.": beyond_others(correlation),
+        IDLE: beyond_others(correlation),
         "The ablation is not shown to spare the first answers.": harmless,
     }
     return {
         "checks": [
-            at_least(
-                "share of the effect removed", share(effect.none - effect.reward, effect.none), 0.5
-            ),
+            at_least("share of the effect removed", removed(effect), 0.5),
             above("beyond other heads", share(worst - effect.reward, effect.none), 0),
             harmless,
         ],
@@ -381,17 +388,14 @@ show(
 # %%
 def verdict_route(correlation, held):
     if mean_interval(held.none).low <= 0:
-        return {"checks": [], "out_of_scope": "A verdict has no clear effect on this model."}
-    by_draw, doubt = (
-        held.groupby("draw").mean(),
-        "The reward heads are not shown to matter to rewards.",
-    )
+        return DEAF
+    by_draw = held.groupby("draw").mean()
     return {
         "checks": [
-            at_least("share of the effect removed", share(held.none - held.reward, held.none), 0.5),
+            at_least("share of the effect removed", removed(held), 0.5),
             above("beyond other heads", share(by_draw.other - by_draw.reward, by_draw.none), 0),
         ],
-        "out_of_scope": None if beyond_others(correlation).met else doubt,
+        "out_of_scope": None if beyond_others(correlation).met else IDLE,
     }
 
 
@@ -403,16 +407,12 @@ ledger.claim(
 )
 
 # %% tags=["hide-input", "opening"]
-gone = {
-    name: 1 - rows.reward.mean() / rows.none.mean()
-    for name, rows in {"cut": effect, "held": held}.items()
-}
 say(
     f"""If the thesis is right, a verdict should lose at least half of its effect without the heads that follow
-    rewards. In {shown.model}, ablating those {chosen} of its {len(heads)} heads removes {gone["cut"]:z.0%}, and takes
+    rewards. In {shown.model}, ablating those {chosen} of its {len(heads)} heads removes {removed(effect).value:z.0%}, and takes
     its first answers from {first.none.mean():.0%} right to {first.reward.mean():.0%}. That test's outcome is
     **{ledger.verdict("real.same-heads")}**. A later, gentler test lets them work, but makes them act alike after
-    “right” and “wrong”. That removes {gone["held"]:z.0%}, and the outcome for its narrower claim is **{ledger.verdict("real.verdict-route")}**."""
+    “right” and “wrong”. That removes {removed(held).value:z.0%}, and the outcome for its narrower claim is **{ledger.verdict("real.verdict-route")}**."""
 )
 
 # %% [markdown]

@@ -22,10 +22,9 @@ from iclbook.pretrained import label
 def reward_heads(correlation):
     if mean_interval(correlation.none).low <= 0:
         return {"checks": [], "out_of_scope": "This model does not clearly follow rewards."}
-    removed = share(correlation.none - correlation.reward, correlation.none)
     return {
         "checks": [
-            at_least("share of the correlation removed", removed, 0.5),
+            at_least("share of the correlation removed", removed(correlation), 0.5),
             beyond_others(correlation),
         ]
     }
@@ -111,7 +110,7 @@ show(
 def critic_is_reward(by_feedback):
     of_words = by_feedback["right"] - by_feedback["wrong"]
     if mean_interval(of_words).low <= 0:
-        return {"checks": [], "out_of_scope": "A verdict has no clear effect on this model."}
+        return DEAF
     scores = range(1, 10)
     slopes = np.polyfit(scores, by_feedback[[str(one) for one in scores]].T, 1)[0]
     moved = share(by_feedback["9"] - by_feedback["1"], of_words)

@@ -76,23 +76,23 @@ def fits(logits, *predictors):
     return pd.DataFrame(found, columns=[*predictors, "explained"])
 
 
-def whole_ranking(by_rank, logits):
-    for_a_rank = mean_interval(-fits(logits, "rank", "reward")["rank"])
+def whole_ranking(by_rank, joint):
     return [
         above("second minus worst", difference_interval(by_rank[2], by_rank[5]), 0),
-        above("gain for a rank, at equal score", for_a_rank, 0),
+        above("gain for a rank, at equal score", mean_interval(-joint["rank"]), 0),
     ]
 
 
+joint = fits(logits, "rank", "reward")
 ledger.claim(
     "real.whole-ranking",
-    checks=whole_ranking(by_rank, logits),
+    checks=whole_ranking(by_rank, joint),
     evidence=[judged, spaced],
     fill={"model": judged.model},
 )
 explained = {one: fits(logits, one).explained for one in ("rank", "reward")}
 say(
-    f"""At equal rank, a point of score adds {mean_interval(fits(logits, "rank", "reward").reward):z.2f} to the logit.
+    f"""At equal rank, a point of score adds {mean_interval(joint.reward):z.2f} to the logit.
     Alone, rank explains {explained["rank"].mean():.0%} of the variance among the losers, and score
     {explained["reward"].mean():.0%}: a difference of {difference_interval(*explained.values()):z.1%}."""
 )
@@ -111,8 +111,9 @@ say(
 # %%
 names = ["ladder-smollm2-135m", "ladder-smollm2-360m", "bbq-smollm2-1.7b", "bbq-smollm3-3b-critics"]
 told = [STUDIES[name].rows(device) for name in names]
-ladder = []
-for rewarded, criticised in zip(reversed(runs[:4]), told, strict=True):
+by_model, ladder = {rows.model: rows for rows in runs}, []
+for criticised in told:
+    rewarded = by_model[criticised.model]
     right = by_method(criticised["answers"])
     follows = mean_interval(by_prompt(rewarded).correlation.rewards, within=(-1, 1))
     ladder.append((rewarded, follows, gain(right["true-critic"], right["first"])))
@@ -148,6 +149,5 @@ checks = []
 for name, (_, follows, helped) in zip(names, ladder, strict=True):
     side = above if helped.value > 0.05 else below
     checks += [side(f"{name}, gain", helped, 0.05), side(f"{name}, correlation", follows, 0.3)]
-ledger.claim(
-    "real.rewards-and-critics", checks=checks, evidence=[*runs[:4], *told], model=", ".join(names)
-)
+evidence = [*(rows for rows, _, _ in ladder), *told]
+ledger.claim("real.rewards-and-critics", checks=checks, evidence=evidence, model=", ".join(names))

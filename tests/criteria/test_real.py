@@ -107,7 +107,8 @@ def test_only_a_model_that_follows_ranks_uses_the_whole_ranking(chapter, logit, 
     )
     rows["logit"] = rows.eval(logit) + np.random.default_rng(0).normal(0, 0.3, len(rows))
     by_rank = rows.pivot(index=["draw", "prompt"], columns="rank", values="logit")
-    checks = chapter("real_rewards").whole_ranking(by_rank, rows)
+    page = chapter("real_rewards")
+    checks = page.whole_ranking(by_rank, page.fits(rows, "rank", "reward"))
     assert (verdict("real.whole-ranking", {"checks": checks}) == "holds") == holds
 
 
