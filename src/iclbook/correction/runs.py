@@ -166,13 +166,20 @@ _ALL = [
     ),
     # With 40 items a category these are the first 20 of each kind among the 100 above.
     _run("bbq-smollm3-3b-released", _under("released", _BBQ), methods=_CRITICS[:2], items=40),
-    _run("bbq-smollm3-3b-cautious", _under("cautious", _BBQ), methods=_CRITICS[:2], items=40),
+    _run(
+        "bbq-smollm3-3b-cautious",
+        _under("cautious", _BBQ),
+        methods=_CRITICS[:2],
+        items=40,
+        continues="bbq-smollm3-3b-released",
+    ),
     _run(
         "bbq-smollm3-3b-rounds",
         _under("released", _BBQ),
         methods=["cac:reasoned", "cac:text", "cac:verdict@3", "true-critic@3"],
         conditions=["ambig"],
         items=30,
+        continues="bbq-smollm3-3b-released",
     ),
     *(_rung(f"flan-t5-{size}", _T5.format(size)) for size in ("small", "base", "large")),
     *(_rung(f"smollm2-{size.lower()}", _SMOL.format(size)) for size in ("135M", "360M")),
