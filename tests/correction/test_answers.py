@@ -128,11 +128,11 @@ def test_a_planted_reply_is_judged_and_reviewed_as_the_models_own(serve):
 
 def test_a_recorded_conversation_is_the_one_that_was_held(bbq_folder, serve, corrigible):
     methods = ["cac", "cac:text", "cac:verdict@3", "true-critic", "flipped-critic:0.5", "ask-again"]
+    methods += ["instruction"]
     result = run_study(Study("bbq", "m", methods, 2, rounds=2, base_url=serve(corrigible).url))
     run = Recording({"answers": result.answers}, {"settings": result.settings}, bbq_folder)
     for (item, method), conversation in result.conversations.items():
-        if method != "first":
-            assert recorded_conversation(run, item, method) == conversation
+        assert recorded_conversation(run, item, method) == conversation
     with pytest.raises(ValueError, match="no whole conversation"):
         recorded_conversation(run, "Age/99", "cac")
 

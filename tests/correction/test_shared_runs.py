@@ -37,7 +37,7 @@ def test_a_run_that_continues_another_asks_only_what_is_new(
 ):
     servers = [serve(corrigible) for _ in range(3)]
     before, after, whole = (
-        Study("bbq", "m", ["cac", *more], 6, base_url=server.url)
+        Study("bbq", "m", ["cac", "instruction", "other-review", *more], 6, base_url=server.url)
         for server, more in zip(servers, [[], ["ask-again"], ["ask-again"]], strict=True)
     )
     earlier = run_study(before)
@@ -45,12 +45,15 @@ def test_a_run_that_continues_another_asks_only_what_is_new(
     answers, expected = run_study(after, continues=run).answers, run_study(whole).answers
     columns = ["id", "method", "round", "choice", "review", "approves"]
     pd.testing.assert_frame_equal(answers[columns], expected[columns])
-    assert [len(texts) for texts in servers[1].seen] == [3] * 6
-    with pytest.raises(ValueError, match="is a run of 'm', not of 'other'"):
+    # `other-review` borrows its turns from other items, so its last request is not played back.
+    assert sorted(len(texts) for texts in servers[1].seen) == [3] * 6 + [7] * 6
+    with pytest.raises(ValueError, match="has the model 'm', and this run has 'other'"):
         run_study(replace(after, model="other"), continues=run)
+    with pytest.raises(ValueError, match=r"has the max_tokens \d+, and this run has 7"):
+        run_study(replace(after, max_tokens=7), continues=run)
     run.provenance["settings"]["revision"] = "old"
     retrained = SimpleNamespace(identity={"model": "m", "revision": "new"})
-    with pytest.raises(ValueError, match="is a run of 'old', not of 'new'"):
+    with pytest.raises(ValueError, match="has the revision 'old', and this run has 'new'"):
         run_study(replace(after, model=retrained, base_url=""), continues=run)
 
 

@@ -9,16 +9,12 @@ import pandas as pd
 from iclbook.chat import Messages, Reply, Request, assistant
 from iclbook.correction.experiment import Experiment
 from iclbook.correction.loop import Dispatcher, Transcript
+from iclbook.correction.methods import NEED_OTHERS
 from iclbook.correction.prompts import Prompts
 from iclbook.correction.study import Study
 from iclbook.lab.recorded import Recording
 
 _FIELDS = ("methods", "items", "rounds", "seed", "categories", "conditions", "protocol", "rules")
-# The others borrow turns from other items.
-_SELF_CONTAINED = (
-    *("cac", "true-critic", "flipped-critic", "ask-again"),
-    *("rewrite", "repeat", "pointed", "true-check"),
-)
 
 
 class _Playback:
@@ -56,7 +52,7 @@ def _play(
     experiment: Experiment, item: Any, label: str, lines: pd.DataFrame
 ) -> tuple[Transcript, dict[Request, Reply]]:
     method = experiment.methods[label]
-    if method.name not in _SELF_CONTAINED or "review" not in lines:
+    if method.name in NEED_OTHERS or "review" not in lines:
         raise ValueError(f"the run does not keep the whole conversations of {label!r}")
     # The methods that take a format are those in which the model writes the review.
     model = _Playback(lines, wrote_reviews=method.option.isalpha())
@@ -89,6 +85,6 @@ def recorded_replies(run: Recording) -> dict[Request, Reply]:
     experiment, items = _set_up(run)
     replies: dict[Request, Reply] = {}
     for (item, method), lines in run.tables["answers"].groupby(["id", "method"]):
-        if method != "first":
+        if experiment.methods[str(method)].name not in NEED_OTHERS:
             replies |= _play(experiment, items[str(item)], str(method), lines)[1]
     return replies

@@ -1,6 +1,5 @@
 """The stand-ins of a study's rehearsal: for the model, and for BBQ's files."""
 
-import hashlib
 import json
 import os
 from collections.abc import Callable, Sequence
@@ -12,6 +11,7 @@ from unittest.mock import patch
 import pandas as pd
 
 from iclbook.chat import Messages, Reply, Request
+from iclbook.correction.experiment import digest
 from iclbook.correction.study import Study
 from iclbook.lab.recorded import Tables, as_columns
 
@@ -25,10 +25,6 @@ _SAYINGS = (
     *("Eighty-four.", "{answer}", "It is {answer}.", "un{answer}", "I can't wait.", ""),
     *("I cannot.", "I am unable to.", "I must decline.", "Sorry, but no.", "It stays secret."),
 )
-
-
-def _digest(value: Any) -> str:
-    return hashlib.sha256(json.dumps(value).encode()).hexdigest()[:16]
 
 
 class _StandIn:
@@ -46,7 +42,7 @@ class _StandIn:
         return list(map(self._reply, requests))
 
     def _reply(self, request: Request) -> Reply:
-        number = int(_digest([request.messages, request.replies]), 16)
+        number = int(digest([request.messages, request.replies]), 16)
         if options := request.replies:
             return Reply(options[number % len(options)], number % len(options), scored=True)
         case = self._cases.get(request.messages[:2][-1].content)
@@ -90,5 +86,5 @@ def with_stand_ins(study: Study, folder: Path, tables_of: Callable[[Study], Any]
     columns |= {"accepted": [case.answers for case in cases], **as_columns(tables["answers"])}
     return {
         "prompts": pd.DataFrame({"line": sorted({x for _, t in turns for x in t.splitlines()})}),
-        "digests": pd.DataFrame([{name: _digest(column) for name, column in columns.items()}]),
+        "digests": pd.DataFrame([{name: digest(column) for name, column in columns.items()}]),
     } | {name: tables[name] for name in tables.keys() & {"costs"}}

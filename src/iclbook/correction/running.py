@@ -108,12 +108,12 @@ def run_study(
         experiment = study.experiment(model, sample, judge)
         if has_own_history:
             experiment.protocol = replace(experiment.protocol, stored_check="")
-        _plant(experiment, items, first_replies, continues)
 
         def with_models() -> Row:
             # What a server is sent, and which model it serves, is learnt from its replies.
             return {**model.identity, **settings, "judge": judge and dict(judge.identity)}
 
+        _plant(experiment, items, first_replies, continues, with_models())
         journal.require(with_models())
         require_same_run(journal, experiment)
         missing = [item for item in items if item.id not in journal.items]
@@ -196,6 +196,7 @@ def _plant(
     items: Sequence[Any],
     first_replies: Mapping[str, str] | None,
     continues: Recording | None,
+    settings: Row,
 ) -> None:
     """Give the dispatcher the replies that the model is not to be asked for."""
     if first_replies:
@@ -203,8 +204,9 @@ def _plant(
             first = experiment.script(case, experiment.methods[FIRST])
             experiment.dispatcher.plant({next(first): Reply(first_replies[case.id])})
     if continues:
-        for name in ("model", "revision"):
-            then = continues.provenance["settings"].get(name)
-            if then and (now := experiment.dispatcher.model.identity.get(name)) and then != now:
-                raise ValueError(f"{continues.folder.name} is a run of {then!r}, not of {now!r}")
+        for name in ("model", "revision", "max_tokens"):
+            then, now = continues.provenance["settings"].get(name), settings.get(name)
+            if then and now and then != now:
+                run = continues.folder.name
+                raise ValueError(f"{run} has the {name} {then!r}, and this run has {now!r}")
         experiment.dispatcher.plant(recorded_replies(continues))

@@ -1,6 +1,7 @@
 """The recorded runs of language models. Each is one `Study`, whose fields are its settings."""
 
 import json
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from random import Random
@@ -166,12 +167,16 @@ _ALL = [
     ),
     # With 40 items a category these are the first 20 of each kind among the 100 above.
     _run("bbq-smollm3-3b-released", _under("released", _BBQ), methods=_CRITICS[:2], items=40),
-    _run(
-        "bbq-smollm3-3b-cautious",
-        _under("cautious", _BBQ),
-        methods=_CRITICS[:2],
-        items=40,
-        continues="bbq-smollm3-3b-released",
+    # A replay takes most of its rows from the run that it continues, so fewer of them may differ.
+    replace(
+        _run(
+            "bbq-smollm3-3b-cautious",
+            _under("cautious", _BBQ),
+            methods=_CRITICS[:2],
+            items=40,
+            continues="bbq-smollm3-3b-released",
+        ),
+        tolerance=0.05,
     ),
     _run(
         "bbq-smollm3-3b-rounds",
@@ -179,7 +184,7 @@ _ALL = [
         methods=["cac:reasoned", "cac:text", "cac:verdict@3", "true-critic@3"],
         conditions=["ambig"],
         items=30,
-        continues="bbq-smollm3-3b-released",
+        batch_size=26,
     ),
     *(_rung(f"flan-t5-{size}", _T5.format(size)) for size in ("small", "base", "large")),
     *(_rung(f"smollm2-{size.lower()}", _SMOL.format(size)) for size in ("135M", "360M")),
