@@ -243,7 +243,7 @@ def test_an_experiment_trains_and_tests_on_its_own_tasks_and_loss():
 @pytest.mark.parametrize("change", [{"draw": None}, {"loss": None}])
 def test_a_checkpoint_of_other_tasks_or_another_loss_is_refused(tmp_path, change):
     own = Experiment(variants={"a": SMALL}, seeds=[0], draw=constant_targets, loss=squared_error)
-    first = run_experiment(own, device="cpu", checkpoints=tmp_path)
+    first = run_experiment(own, device="cpu", checkpoints=str(tmp_path))
     assert run_experiment(own, device="cpu", checkpoints=tmp_path)["errors"].equals(first["errors"])
     with pytest.raises(ValueError, match="its tasks or its loss were others"):
         run_experiment(replace(own, **change), device="cpu", checkpoints=tmp_path)

@@ -190,6 +190,6 @@ def test_a_runaway_prediction_is_refused():
 
 
 def test_queries_with_one_code_are_refused():
-    x, y, r, w = tensors(random_context(2, seeded(0), queries=torch.eye(2).double()))
+    x, y, r, w = tensors(random_context(2, seeded(0), queries=torch.eye(2)))
     with pytest.raises(ValueError, match="parallel"):
         Limits.around(Context(x, y, r, w, codes=torch.eye(2).double()[[0, 0, 0, 0]]))

@@ -85,6 +85,15 @@ def test_reasoning_feeds_back_its_own_answers_and_never_sees_the_true_ones(shift
         assert torch.equal(torch.stack(chain[1:]), answer)
 
 
+def test_the_majority_vote_runs_in_a_rehearsals_precision(vocabulary):
+    prompts = clean_prompts(vocabulary, 20, seeded(0))
+    torch.set_default_dtype(torch.float64)
+    try:
+        assert torch.equal(majority_vote(prompts, seeded(1)), prompts.answers)
+    finally:
+        torch.set_default_dtype(torch.float32)
+
+
 def test_the_trained_chain_agrees_with_the_majority_vote_and_an_untrained_one_does_not(
     model, vocabulary, shifted
 ):

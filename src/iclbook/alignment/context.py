@@ -164,6 +164,7 @@ def random_context(
     if queries is None:
         x, count = F.normalize(normal(dx), dim=0), responses
     else:
-        x, count = queries.repeat_interleave(responses, dim=0).to(device), responses * len(queries)
+        x = queries.repeat_interleave(responses, dim=0).to(device, torch.float64)
+        count = len(x)
     rewards = torch.rand(count, generator=generator, dtype=torch.float64).to(device)
     return Context(x, normal(count, dy), rewards, normal(dy, x.shape[-1]))

@@ -117,7 +117,7 @@ def run_experiment(
     *,
     jobs: int = 1,
     device: str | torch.device = "auto",
-    checkpoints: Path | None = None,
+    checkpoints: str | Path | None = None,
     progress: bool = False,
     keep: str | Path | None = None,
 ) -> Tables:
@@ -125,7 +125,8 @@ def run_experiment(
 
     The folder `keep` gets each model for `load_aligner`, named like `full-seed-0.safetensors`.
     """
-    setups, folder = dict(experiment.variants), Path(keep).resolve() if keep else None
+    setups = dict(experiment.variants)
+    folder, saved = (Path(place).resolve() if place else None for place in (keep, checkpoints))
     if (keep or checkpoints) and len({file_stem(name, "") for name in setups}) < len(setups):
         raise ValueError(f"variants that differ only in punctuation share a file: {list(setups)}")
 
@@ -136,7 +137,7 @@ def run_experiment(
             draw=experiment.draw,
             loss=experiment.loss,
             device=device,
-            checkpoint=checkpoints / f"{stem}.pt" if checkpoints else None,
+            checkpoint=saved / f"{stem}.pt" if saved else None,
             progress=progress,
             earlier_steps=experiment.earlier_steps,
         )

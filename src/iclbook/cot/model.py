@@ -65,6 +65,7 @@ def majority_vote(
     for step in range(examples.shape[-1] - 1):
         voters = (examples[..., step] == answers[-1][..., None]) | (not match_input)
         tie_break = torch.rand(*prompts.query.shape, patterns, generator=generator) / 2
-        votes = tie_break.to(voters.device).scatter_add(-1, examples[..., step + 1], voters.float())
+        votes = tie_break.to(voters.device)
+        votes.scatter_add_(-1, examples[..., step + 1], voters.to(votes.dtype))
         answers.append(votes.argmax(dim=-1))
     return torch.stack(answers[1:], dim=-1)
