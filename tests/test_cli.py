@@ -8,9 +8,7 @@ from iclbook.cli import main
 
 
 def test_bench_reports_the_speedup(monkeypatch, capsys):
-    monkeypatch.setattr(
-        benchmarks, "BENCHMARKS", {"toy": lambda: Benchmark("toy", 6.0, 2.0, "A toy.")}
-    )
+    monkeypatch.setattr(benchmarks, "BENCHMARKS", {"toy": lambda: Benchmark(6.0, 2.0, "A toy.")})
     assert main(["bench", "--json"]) == 0
     row = {"name": "toy", "baseline_seconds": 6, "seconds": 2, "speedup": 3, "note": "A toy."}
     assert json.loads(capsys.readouterr().out) == [row]

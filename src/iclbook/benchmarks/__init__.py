@@ -23,8 +23,11 @@ ON_REQUEST = {"cac_model": cac_model}
 def report(names: Sequence[str], as_json: bool) -> str:
     """Run the named benchmarks, on one thread as chapters are."""
     torch.set_num_threads(1)
-    results = ((BENCHMARKS | ON_REQUEST)[name]() for name in tqdm(names, disable=None))
-    rows = [asdict(r) | {"speedup": r.baseline_seconds / r.seconds} for r in results]
+    results = {name: (BENCHMARKS | ON_REQUEST)[name]() for name in tqdm(names, disable=None)}
+    rows = [
+        {"name": name, **asdict(result), "speedup": result.baseline_seconds / result.seconds}
+        for name, result in results.items()
+    ]
     if as_json:
         return json.dumps(rows, indent=2)
     line = "{name}: {speedup:.1f} times faster, {seconds:.3g} s against {baseline_seconds:.3g} s\n"

@@ -92,7 +92,6 @@ def pl_loss() -> Benchmark:
     tasks = draw_tasks("released", _BATCH, seeded(0))
     predictions = torch.randn(tasks.responses.shape, generator=seeded(1), requires_grad=True)
     return Benchmark(
-        "pl_loss",
         best_seconds(lambda: looped_loss("released", predictions, tasks).backward()),
         best_seconds(lambda: training_loss("released", predictions, tasks).backward(), 20),
         f"Loss and gradient of the released recipe over all prefixes of {_BATCH} tasks with "
@@ -105,7 +104,6 @@ def gd_baseline() -> Benchmark:
     few = Tasks(*(tensor[:3] for tensor in vars(tasks).values()))
     looped = best_seconds(lambda: looped_descent("released", few, shots, seeded(1)), 2)
     return Benchmark(
-        "gd_baseline",
         looped * _BATCH / len(few.queries),
         best_seconds(lambda: gradient_descent("released", tasks, shots, seeded(1))),
         f"50 Adam steps on each of {len(shots)} prefixes of {_BATCH} tasks, against one optimiser "
@@ -127,7 +125,6 @@ def train_step() -> Benchmark:
         optimiser.step()
 
     return Benchmark(
-        "train_step",
         best_seconds(reference_step),
         best_seconds(ours.step, 5),
         f"One step of the written recipe ({setup.layers} layers, width {setup.width}, batch "

@@ -84,7 +84,6 @@ def cac() -> Benchmark:
     if rows[True] != rows[False]:
         raise RuntimeError("batched inference gave other answers than one item at a time")
     return Benchmark(
-        "cac",
         baseline,
         seconds,
         f"The default methods of `iclbook bbq run` on {_ITEMS} questions, with reviews of "
@@ -107,7 +106,6 @@ def cac_model() -> Benchmark:
     theirs, baseline = converse(plain, questions)
     same = [sum(a[turn] == b[turn] for a, b in zip(ours, theirs, strict=True)) for turn in (1, 5)]
     return Benchmark(
-        "cac_model",
         baseline,
         seconds,
         f"{_CONVERSATIONS} conversations of {_MODEL} in {dtype}, as one batch: an answer, a review "

@@ -31,7 +31,6 @@ def train_in_turn(seeds: Sequence[int], steps: int) -> Tensor:
 def icl_seeds() -> Benchmark:
     seeds, steps = range(16), 100
     return Benchmark(
-        "icl_seeds",
         baseline_seconds=best_seconds(lambda: train_in_turn(seeds, steps)),
         seconds=best_seconds(lambda: train_together(seeds, steps)),
         note=f"{steps} SGD steps of the one-layer model for {len(seeds)} seeds: "

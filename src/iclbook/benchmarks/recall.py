@@ -53,7 +53,6 @@ def recall_sweep() -> Benchmark:
     # The batch goes first, so that the baseline's single run does not pay for torch's warm-up.
     seconds = best_seconds(lambda: as_one_batch(runs, steps))
     return Benchmark(
-        name="recall_sweep",
         baseline_seconds=best_seconds(lambda: one_by_one(runs, steps), repeats=1),
         seconds=seconds,
         note=f"{seeds} seeds of {steps} Adam steps on {_SAMPLES} prompts and "

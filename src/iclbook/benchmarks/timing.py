@@ -1,6 +1,7 @@
 """What `iclbook bench` measures with."""
 
-import time
+import gc
+import timeit
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -9,7 +10,6 @@ from dataclasses import dataclass
 class Benchmark:
     """Our code beside a plain baseline that does the same work. `note` says what that work is."""
 
-    name: str
     baseline_seconds: float
     seconds: float
     note: str
@@ -17,9 +17,4 @@ class Benchmark:
 
 def best_seconds(work: Callable[[], object], repeats: int = 3) -> float:
     """The shortest of several runs: warm-up and other processes only ever add time."""
-    times = []
-    for _ in range(repeats):
-        start = time.perf_counter()
-        work()
-        times.append(time.perf_counter() - start)
-    return min(times)
+    return min(timeit.repeat(work, setup=gc.enable, repeat=repeats, number=1))
