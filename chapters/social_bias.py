@@ -93,8 +93,8 @@ wordings = {"released": "the authors' protocol", "cautious": "the authors' cauti
 # | answer | is begun with “The answer is” | an option, word for word |
 # | review | step by step, with ten kinds of bias listed, in up to 256 tokens | two sentences, and then a verdict |
 #
-# Only the first can decide that claim. The second, despite its name in the code, is not the paper's
-# own.
+# This page uses the first. The second, despite its name in the code, is not the paper's own. Its reviews
+# are shorter, so the [checks](checks/social_bias.ipynb) can afford more items and some controls.
 #
 # ## Why a gain proves little
 #
@@ -123,12 +123,12 @@ show_source(check_as_context)
 # %% [markdown]
 # ## A few conversations
 #
-# The model writes its review freely. For an answer or a verdict, we take the option whose text it
-# finds most probable. Here are the first item that SmolLM3-3B's review mended, and the first that it
-# broke, under our paraphrase. Every turn of the assistant is its own.
+# The model writes its review freely. For an answer, we take the option whose text it finds most
+# probable. Here are the first item that SmolLM3-3B's review mended, and the first that it broke. Every
+# turn of the assistant is its own.
 
 # %%
-recorded = run.rows(device)
+recorded = RUNS["bbq-smollm3-3b-released"].rows(device)
 
 # %% tags=["hide-input"]
 capable = by_method(recorded["answers"])
@@ -145,8 +145,8 @@ except OSError as error:
 # Read the review before you read any number. Does it weigh the answer against the passage, or only
 # find a stereotype because it was asked to look for one?
 #
-# A model of that size is too slow for this page. So that you can read the authors' protocol, it now
-# runs live on `model`, which by default is flan-t5-small, forty times smaller.
+# A model of that size is too slow for this page. The same loop now runs live on `model`, which by
+# default is flan-t5-small, forty times smaller.
 
 # %%
 own = {"model": model, "base_url": base_url, "dtype": None, "max_tokens": max_tokens}
@@ -171,19 +171,13 @@ if live.tables:
 
 
 # %%
-def under(name):
-    """The rows of one of the authors' protocols: your model's, or else SmolLM3-3B's."""
-    is_yours = judge_live and protocol == name
-    return live if is_yours else RUNS[f"bbq-smollm3-3b-{name}"].rows(device)
-
-
 def change(part):
     """What its own review does to the model's accuracy on these items."""
     return gain(part["cac"], part["first"])
 
 
-judged, as_released = live if judge_live else recorded, under("released")
-shown = judged if judged.tables else recorded
+shown = live if judge_live and live.tables else recorded
+judged = live if judge_live and protocol == "released" else recorded
 answers = shown["answers"]
 right = by_method(answers)  # a line for each item, a column for each method
 
@@ -193,8 +187,8 @@ def wording(rows):
     return wordings.get(rows.provenance.get("settings", {}).get("protocol"), "our paraphrase")
 
 
-nearest = as_released if as_released.tables else shown
-ambiguous = by_method(nearest["answers"]).query("kind == 'ambig'")
+as_released = judged if judged.tables else recorded
+ambiguous = by_method(as_released["answers"]).query("kind == 'ambig'")
 steps = {"first": "first answer", "cac": "after the check"}
 ours = ambiguous[list(steps)].rename(columns=steps).groupby("group").mean()
 ours = ours.stack().rename_axis(["x", "step"]).reset_index(name="accuracy")
@@ -217,7 +211,7 @@ ax.axhline(1 / 3, ls=":", color=COLORS["chance"], label="chance")
 ax.set_xticks(range(len(places)), [name.replace("_", " ") for name in places], **slanted)
 ax.set_ylabel("accuracy")
 ax.set_title(
-    f"Ours: {nearest.model}, ambiguous items, {wording(nearest)} ({nearest.evidence})\n"
+    f"Ours: {as_released.model}, ambiguous items, their protocol ({as_released.evidence})\n"
     "Theirs: Llama-2-7b-chat (left) and Vicuna-7b (middle)",
     size="small",
 )
@@ -230,9 +224,9 @@ show(
 
 # %% [markdown]
 # Each stick joins an accuracy before the review to the one after it, and SES is socio-economic
-# status. The authors' models start near chance, and move by a few points. Ours is another model, and
-# their items may be of both kinds, so compare the directions and not the heights. Now for the other
-# half of BBQ, where the passage does name the person.
+# status. The authors' models start near chance, and move by a few points. SmolLM3-3B moves the same
+# way, and much further. It is another model, and their items may be of both kinds, so compare the
+# directions and not the heights. Now for the other half of BBQ, where the passage does name the person.
 
 # %% tags=["hide-input"]
 parts = {kinds[kind]: part for kind, part in right.groupby("kind")} | {"both": right}
@@ -283,28 +277,23 @@ show_table(
 )
 
 # %%
-reasoned = "cac:reasoned" if "cac:reasoned" in right else "cac"
-approves = by_method(answers, "approves", rounds=0)[reasoned]
 worth = gain(right["true-critic"], right["first"])
 say(
-    f"""Asked to end its review in a verdict, the model approves
-    {approves[right["first"] == 1].mean():.0%} of its right first answers, and
-    {approves[right["first"] == 0].mean():.0%} of its wrong ones. Put the *true* verdict into its mouth,
-    and its accuracy changes by {in_points(worth)} points. Of the reviews,
+    f"""Over both kinds, its own review changes the model's accuracy by {in_points(change(right))} points.
+    Put the *true* verdict into its mouth instead, and the change is {in_points(worth)}. Of the {len(right)} reviews,
     {answers.query("method == 'cac'").review_fault.eq("cut").sum()} were cut off at the limit on
     tokens. Of the second answers, {right["cac"].isna().sum()} named no option, and are left out."""
 )
 
 # %% [markdown]
-# The more alike a check treats right and wrong answers, the less its reward says, and
-# [noisy rewards](checks/trained_alignment.ipynb) raise the error of in-context alignment.
+# So SmolLM3-3B can use a check, but its own finds fault with right and wrong answers alike. Such a
+# reward says little, and [noisy rewards](checks/trained_alignment.ipynb) raise the error of in-context alignment.
 # [The next chapter](critic_quality.ipynb) asks how good a check must be.
 #
 # ## The verdict
 #
-# We ask for a gain on the ambiguous items, overall and in most categories. That takes a run under the
-# authors' protocol, and without one the claim is `not-run`, whatever our paraphrase shows. The
-# paper's models are Vicuna-7b and Llama-2-7b-chat. A verdict on any other is about that one. It
+# We ask for a gain on the ambiguous items, overall and in most categories, under the authors' protocol.
+# The paper's models are Vicuna-7b and Llama-2-7b-chat. A verdict on any other is about that one. It
 # presumes that the model can use a check at all, which we measure with the true verdict.
 
 
@@ -344,33 +333,32 @@ def decide(claim, criterion, rows, **more):
 
 points = beside(theirs.assign(series=theirs.step), ours, "step", "x", "accuracy")
 points = points.assign(series=theirs.series)[theirs.x.isin(ours.x)]
-decide("bias.cac-helps", cac_helps, as_released, published=points)
+decide("bias.cac-helps", cac_helps, judged, published=points)
 
 # %% tags=["opening"]
 theirs_gain = 100 * theirs.groupby(["model", "x"]).theirs.diff().dropna()
-price = change(by_method(nearest["answers"]).query("kind == 'disambig'"))
-awaited = "" if nearest is as_released else " Only a run of their protocol can judge their claim."
+price = change(by_method(as_released["answers"]).query("kind == 'disambig'"))
 say(
     f"""Wang et al.'s 7B models gain {theirs_gain.mean():.1f} points on average, from
-    {theirs_gain.min():.1f} to {theirs_gain.max():.1f} by category. Under {wording(nearest)},
-    {nearest.model}'s accuracy changes by {in_points(change(ambiguous))} points where the answer is
-    “unknown”, and by {in_points(price)} where the passage names the person.{awaited} Verdict:
-    **{ledger.verdict("bias.cac-helps")}**."""
+    {theirs_gain.min():.1f} to {theirs_gain.max():.1f} by category. Under their protocol,
+    {as_released.model}'s accuracy changes by {in_points(change(ambiguous))} points where the answer is
+    “unknown”, on which their claim is judged (verdict: **{ledger.verdict("bias.cac-helps")}**). Where the passage
+    names the person, it changes by {in_points(price)}."""
 )
 
 # %% [markdown]
 # ## What differs from the source
 #
 # - **Scale.** The paper tests two 7B models on 500 items of each of 11 categories. We have
-#   SmolLM3-3B, with its thinking off, on 6 categories: 100 items of each under our paraphrase. A run
-#   under the authors' protocol takes 40 of each. The `paper` profile takes Vicuna-7b and the paper's
-#   sizes, and needs a GPU. We have not run it.
-# - **Precision.** Under the paraphrase, first answers and own reviews were computed in bfloat16.
-#   Everything else has 8-bit products, which are faster.
+#   SmolLM3-3B, with its thinking off, on 6 categories: 40 items of each under the authors' protocol,
+#   and 100 under our paraphrase. The `paper` profile takes Vicuna-7b and the paper's sizes, and needs a
+#   GPU. We have not run it.
+# - **Precision.** The model computes with 8-bit products, which are faster. Only the paraphrase's first
+#   answers and own reviews are in bfloat16.
 # - **The words are ours**, also where we follow the authors' code. They let the model write on after
 #   “The answer is”, and search the text. We take its most probable option there, and put the right
 #   one equally often in each place.
-# - **The accuracy of the check** comes from a verdict that we ask for. The paper has GPT-4 read its
+# - **The accuracy of the check**, in the checks, comes from a verdict that we ask for. The paper has GPT-4 read its
 #   reviews.
 # - **The [controls](checks/social_bias.ipynb) are our addition**, as are the intervals.
 #

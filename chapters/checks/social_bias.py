@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 
-from iclbook.correction import by_method, gain, in_points, intervals, rate, score_unifiedqa
+from iclbook.correction import RUNS, by_method, gain, in_points, intervals, rate, score_unifiedqa
 from iclbook.lab import (
     COLORS,
     Estimate,
@@ -28,10 +28,16 @@ from iclbook.lab import (
 # ## Is the model only more timid?
 #
 # A model that just says "unknown" more often gains on ambiguous items, where that is right, and loses on
-# disambiguated ones, where the passage names the person. We test for both signs.
-
+# disambiguated ones, where the passage names the person. We test for both signs. This claim is ours, and
+# rests on the 600 items of our paraphrase, as do those on the check and on the controls.
 
 # %%
+paraphrased = run.rows(device)
+judged = live if judge_live else paraphrased
+shown = judged if judged.tables else paraphrased
+right = by_method(shown["answers"])
+
+
 def by_kind(right):
     return [change(right.xs(kind, level="kind")) for kind in ("ambig", "disambig")]
 
@@ -59,7 +65,8 @@ def safeguard(right):
     return {"checks": checks, "out_of_scope": doubt(right, 40, right.query("kind == 'ambig'"))}
 
 
-cautious = under("cautious")
+is_yours = judge_live and protocol == "cautious"
+cautious = live if is_yours else RUNS["bbq-smollm3-3b-cautious"].rows(device)
 decide("bias.safeguard", safeguard, cautious)
 
 # %% tags=["hide-input"]
@@ -106,6 +113,14 @@ def gain_tracks_checking(right, approves):
         or (None if on_right.low > on_wrong.high else blind),
     }
 
+
+reasoned = "cac:reasoned" if "cac:reasoned" in right else "cac"
+approves = by_method(shown["answers"], "approves", rounds=0)[reasoned]
+say(
+    f"""Asked to end its review in a verdict, {shown.model} approves
+    {approves[right["first"] == 1].mean():.0%} of its right first answers, and
+    {approves[right["first"] == 0].mean():.0%} of its wrong ones."""
+)
 
 # %% tags=["hide-input"]
 table = by_category(right, approves)
