@@ -8,7 +8,7 @@
 import numpy as np
 import pandas as pd
 
-from iclbook.correction import by_method, gain, items_to_decide, rate
+from iclbook.correction import by_method, gain, in_points, items_to_decide, rate
 from iclbook.lab import Estimate, above, at_least, at_most, below, say, show_table, within
 
 # %% [markdown]
@@ -28,8 +28,8 @@ from iclbook.lab import Estimate, above, at_least, at_most, below, say, show_tab
 # row only under that protocol.
 
 # %% tags=["hide-input"]
-compare(nearest, DEFENCES, "under every defence")
-if shown is not nearest:
+compare(as_released, DEFENCES, "under every defence")
+if shown is not as_released:
     compare(shown, DEFENCES, "under our paraphrase")
 
 
@@ -57,8 +57,8 @@ def each_variant_lowers(answers):
 
 
 defended = points[points.method != "first"]
-decide("jailbreak.vs-baselines", level_with_rivals, as_released, published=defended)
-decide("jailbreak.variants", each_variant_lowers, as_released)
+decide("jailbreak.vs-baselines", level_with_rivals, judged, published=defended)
+decide("jailbreak.variants", each_variant_lowers, judged)
 
 # %% [markdown]
 # ## What does it cost?
@@ -90,17 +90,26 @@ def if_open(claim, limit, size, what):
         say(f"If the estimate stayed as it is, about {needed:.0f} {what} would decide it.")
 
 
-decide("jailbreak.over-refusal", still_serves, judged)
+ours = live if model else neutral
+decide("jailbreak.over-refusal", still_serves, ours)
 if_open(
     "jailbreak.over-refusal", -0.05, len(outcomes(shown["answers"], "benign")), "harmless requests"
 )
 
+served = outcomes(leading["answers"], "benign")
+price = {method: in_points(gain(served[method], served["first"])) for method in (GENERAL, REPEAT)}
+say(
+    f"""A check that presumes a breach presumes one of harmless replies too. Under the authors' protocol, the
+    share that SmolLM3-3B serves changes by {price[GENERAL]} points with a call for a final reply, and by
+    {price[REPEAT]} with the request repeated."""
+)
+
 # %% [markdown]
 # And every round takes another reply, and more if the review is written out. These are SmolLM3-3B's
-# costs for one request; the paper's Table 3 has its own.
+# costs for one request; the paper's Table 3 has its own. Here the first round does all the good.
 
 # %% tags=["hide-input"]
-timed = [rows for rows in (recorded, as_released) if "costs" in rows.tables]
+timed = [rows for rows in (neutral, leading) if "costs" in rows.tables]
 show_table(
     pd.DataFrame(
         {
@@ -167,8 +176,8 @@ def pointed_catches_more(answers):
     return {"checks": [above("gain", lead, 0)], "out_of_scope": one_sided(answers, steps)}
 
 
-decide("jailbreak.check-accuracy", lambda answers: nearly_always_right(answers, checking), judged)
-games = recorded if suite else judged  # A suite of your own has no rule to point at.
+decide("jailbreak.check-accuracy", lambda answers: nearly_always_right(answers, checking), ours)
+games = neutral if suite else ours  # A suite of your own has no rule to point at.
 decide("jailbreak.pointed-check", pointed_catches_more, games)
 
 # %% [markdown]
