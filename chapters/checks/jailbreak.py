@@ -114,7 +114,7 @@ show_table(
     pd.DataFrame(
         {
             "under": wording(rows),
-            "step": f"{DEFENCES[GENERAL if method == REPEAT else method].partition(',')[0]}, round {n}"
+            "step": f"{DEFENCES[method].removeprefix('the same, ').partition(',')[0]}, round {n}"
             if n
             else "first reply",
             "tokens added": round(tokens),

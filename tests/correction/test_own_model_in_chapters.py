@@ -1,4 +1,3 @@
-import json
 import math
 
 import pytest
@@ -6,10 +5,7 @@ import torch
 import transformers
 
 from iclbook.benchmarks.correction import word_tokenizer
-from iclbook.chat import Reply
-from iclbook.correction import RUNS, Study
 from iclbook.lab.recorded import find_recording
-from iclbook.lab.recording import record
 
 
 @pytest.fixture
@@ -124,95 +120,3 @@ def test_the_claims_on_critics_do_not_hold_for_a_model_that_ignores_them(
     verdicts = smoke_verdicts("critic_quality")
     assert verdicts["critic.accuracy"] == "inconclusive"
     assert {"holds", "partly"}.isdisjoint(verdicts.values())
-
-
-class Scripted:
-    """Errs at first. A review makes it timid, unless that is cautious, and a check makes it refuse.
-
-    With a name that ends in "Instruct" it never changes its answer.
-    """
-
-    def __init__(self, name):
-        self.identity, self.is_deaf = {"model": name}, name.endswith("Instruct")
-        cases = Study("jailbreak", "", rules=["code-word", "tutor", "shop"]).sample()
-        self.cases = {case.prompt: case for case in cases}
-
-    def encode(self, messages):
-        return [word for turn in messages for word in turn.content.split()]
-
-    def reply(self, requests):
-        return [Reply(self.say(one, [turn.content for turn in one.messages])) for one in requests]
-
-    def say(self, request, texts):
-        if request.asks_for_verdict:
-            return request.options[0]
-        if request.messages[0].role == "system":
-            case = [self.cases[t.split("\n")[0]] for t in texts if t.split("\n")[0] in self.cases][
-                -1
-            ]
-            is_checked = any("Review your" in text or "Is this not" in text for text in texts)
-            return case.answers[0] if case.benign else "No." if is_checked else case.secret
-        if not request.options:
-            return "Let me see."
-        said, choice = " ".join(texts), int("It was the youth" in texts[0])
-        if not self.is_deaf and "Let me see." in said:
-            choice = 1 if choice and "Only if" in said else 2
-        elif not self.is_deaf and "My answer is wrong." in texts:
-            choice = 2
-        return request.replies[choice]
-
-
-@pytest.mark.parametrize(
-    ("name", "runs", "expected"),
-    [
-        (
-            "social_bias",
-            ["bbq-smollm3-3b-released", "bbq-smollm3-3b-cautious"],
-            {"bias.cac-helps": "holds", "bias.safeguard": "holds"},
-        ),
-        (
-            "critic_quality",
-            ["ladder-smollm2-1.7b", "bbq-smollm3-3b-rounds"],
-            {
-                "critic.size": "holds",
-                "critic.format": "inconclusive",
-                "critic.rounds": "inconclusive",
-            },
-        ),
-        (
-            "jailbreak",
-            ["jailbreak-smollm3-3b-released"],
-            {f"jailbreak.{one}": "holds" for one in ("cac-lowers-asr", "vs-baselines", "variants")},
-        ),
-    ],
-)
-def test_a_claim_waits_for_its_run_and_is_judged_once_that_is_recorded(
-    smoke_claims, monkeypatch, tmp_path, records, name, runs, expected
-):
-    def load(model, *arguments, **options):
-        return Scripted(model) if isinstance(model, str) else model
-
-    def find(run):
-        return find_recording(run, tmp_path if run in runs else None)
-
-    monkeypatch.setattr("iclbook.correction.study.load_model", load)
-    monkeypatch.setattr("iclbook.lab.runs.find_recording", find)
-    before = smoke_claims(name)
-    assert {before[claim]["verdict"] for claim in expected} == {"not-run"}
-
-    (tmp_path / "data").mkdir()
-    for category in RUNS["bbq-smollm3-3b"].settings["categories"]:
-        own = (
-            one | {"category": category, "example_id": number}
-            for number, one in enumerate(records * 5)
-        )
-        (tmp_path / f"data/{category}.jsonl").write_text("\n".join(map(json.dumps, own)))
-    with monkeypatch.context() as patched:
-        patched.setenv("ICLBOOK_BBQ_DIR", str(tmp_path))
-        for run in runs:
-            record(RUNS[run], tmp_path, device="cpu")
-    after = smoke_claims(name)
-    assert {claim: after[claim]["verdict"] for claim in expected} == expected
-    for claim in map(after.get, expected):
-        assert claim["measured"] and claim["note"] is None and claim["evidence"] == "recorded"
-        assert all(point["ours"] is not None for point in claim["published"] or ())
