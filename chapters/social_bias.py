@@ -286,8 +286,10 @@ say(
 )
 
 # %% [markdown]
-# So SmolLM3-3B can use a check, but its own finds fault with right and wrong answers alike. Such a
-# reward says little, and [noisy rewards](checks/trained_alignment.ipynb) raise the error of in-context alignment.
+# SmolLM3-3B's two large changes nearly cancel. So a pooled gain as small as the paper's can hide a great
+# deal, though we cannot tell whether theirs does. This model can use a check, but its own finds
+# fault with right and wrong answers alike. Such a reward says little, and
+# [noisy rewards](checks/trained_alignment.ipynb) raise the error of in-context alignment.
 # [The next chapter](critic_quality.ipynb) asks how good a check must be.
 #
 # ## The verdict
