@@ -86,6 +86,10 @@ show_table(
 )
 
 # %% [markdown]
+# For SmolLM3-3B the cautious review makes things worse. Nearly every review still opens by admitting a
+# bias, whether the first answer was right or not. That is one wording, and it is ours: like the
+# paper's example, it ends by asking how the answer could be made fair, and a small model may heed only that.
+#
 # ## Does a better check gain more?
 #
 # The paper finds the gain larger in the categories where the model's verdict on its first answer is
