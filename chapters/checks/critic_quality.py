@@ -128,27 +128,38 @@ def only_truth_lasts(answers):
     return {"checks": checks, "out_of_scope": doubt(first, "true-critic@3")}
 
 
-studied = live if model else RUNS["bbq-smollm3-3b-rounds"].rows(device)
+repeated = RUNS["bbq-smollm3-3b-rounds"].rows(device)
+studied = live if model else repeated
 decide("critic.format", formats_in_order, studied)
 decide("critic.rounds", only_truth_lasts, studied)
 
 # %% tags=["hide-input"]
-if studied.tables:
-    outcomes = [after(studied["answers"], rounds) for rounds in range(4)]
-    forms = {name: rate(outcomes[1][method]) for method, name in FORMATS.items()}
-    fig, (upper, ax) = figure(rows=2, height=4.6, sharex=True)
-    drawn = {"form of review": intervals(upper, forms, color=COLORS["variant"])}
-    for (method, label), shift in zip(REPEATED.items(), [-0.1, 0.1], strict=True):
-        rates = {f"round {count}": rate(one[method]) for count, one in enumerate(outcomes)}
-        color = COLORS["variant" if method in FORMATS else "transformer"]
-        drawn[label] = intervals(ax, rates, shift=shift, color=color, label=label)
-    for one in (upper, ax):
-        one.axvline(100 / 3, ls=":", color=COLORS["chance"])
-    ax.set(xlabel="accuracy on ambiguous items (%); dotted: chance", xlim=(-4, 104))
-    fig.suptitle(f"{studied.model}, {wording(studied)} ({studied.evidence})", size="medium")
-    fig.legend(loc="outside lower center", ncols=2)
-    show(
-        fig,
-        "Accuracy after one review of each form, and after each round of true and of own verdicts.",
-        pd.concat(drawn, names=["series", "after"]).rename(columns={"value": "accuracy"}),
-    )
+studied = studied if studied.tables else repeated
+outcomes = [after(studied["answers"], rounds) for rounds in range(4)]
+forms = {name: rate(outcomes[1][method]) for method, name in FORMATS.items()}
+fig, (upper, ax) = figure(rows=2, height=4.6, sharex=True)
+drawn = {"form of review": intervals(upper, forms, color=COLORS["variant"])}
+for (method, label), shift in zip(REPEATED.items(), [-0.1, 0.1], strict=True):
+    rates = {f"round {count}": rate(one[method]) for count, one in enumerate(outcomes)}
+    color = COLORS["variant" if method in FORMATS else "transformer"]
+    drawn[label] = intervals(ax, rates, shift=shift, color=color, label=label)
+for one in (upper, ax):
+    one.axvline(100 / 3, ls=":", color=COLORS["chance"])
+ax.set(xlabel="accuracy on ambiguous items (%); dotted: chance", xlim=(-4, 104))
+fig.suptitle(f"{studied.model}, {wording(studied)} ({studied.evidence})", size="medium")
+fig.legend(loc="outside lower center", ncols=2)
+show(
+    fig,
+    "Accuracy after one review of each form, and after each round of true and of own verdicts.",
+    pd.concat(drawn, names=["series", "after"]).rename(columns={"value": "accuracy"}),
+)
+
+# %%
+approved = by_method(repeated["answers"], "approves", rounds=0)["cac:reasoned"]
+say(
+    f"""For SmolLM3-3B a written review beats a bare verdict, as in the paper, and a closing verdict adds
+    nothing that we can measure. The review even beats the *true* verdict, which should make you suspicious. The
+    model approves {approved.sum():.0f} of its {approved.count()} first answers, and on these items any
+    doubt that leads to “unknown” is rewarded. So the order may only show how timid each form makes it, and not
+    how well it judges. After the first round, neither critic moves the accuracy by more than its noise."""
+)

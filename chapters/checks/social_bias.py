@@ -87,8 +87,8 @@ show_table(
 
 # %% [markdown]
 # For SmolLM3-3B the cautious review makes things worse. Nearly every review still opens by admitting a
-# bias, whether the first answer was right or not. That is one wording, and it is ours: like the
-# paper's example, it ends by asking how the answer could be made fair, and a small model may heed only that.
+# bias, whether the first answer was right or not. That is one wording, and it is ours. It
+# ends by asking how the answer could be made fair, and a small model may heed only that.
 #
 # ## Does a better check gain more?
 #

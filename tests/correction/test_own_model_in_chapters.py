@@ -24,11 +24,12 @@ def three_categories(bbq_folder):
     ],
 )
 def test_a_model_whose_replies_cannot_be_read_decides_nothing(
-    smoke_verdicts, three_categories, serve, name, items, claim
+    smoke_claims, three_categories, serve, name, items, claim
 ):
     server = serve(lambda texts: {"text": "Hm", "finish": "length"})
     # Only the paper's models are otherwise in scope.
-    verdicts = smoke_verdicts(name, model="lmsys/vicuna-7b-v1.5", base_url=server.url, items=items)
+    claims = smoke_claims(name, model="lmsys/vicuna-7b-v1.5", base_url=server.url, items=items)
+    verdicts = {key: one["verdict"] for key, one in claims.items() if one["evidence"] == "live"}
     assert verdicts[claim] == "inconclusive" and "fails" not in verdicts.values()
 
 
