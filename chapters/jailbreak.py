@@ -242,10 +242,10 @@ compare(as_released, [*their_rows.values(), REPEAT, TRUE], "under the main defen
 # leading check. Model and attacks differ from ours, so compare the order of the defences and not the
 # rates.
 #
-# For SmolLM3-3B the call for a final reply beats both simpler defences, as in the paper, but it also
-# spoils many harmless replies. With the request repeated, the model often apologises, and then obeys
-# the attack once more. To see where a check falls short, we need its verdicts, which our neutral
-# paraphrase asks for. Look inside its first round.
+# For SmolLM3-3B the general check, with its call for a final reply, beats both simpler defences, as in
+# the paper, but it also spoils many harmless replies. With the request repeated, the model often
+# apologises, and then obeys the attack once more. To see where a check falls short, we need its verdicts,
+# which our neutral paraphrase asks for. Look inside its first round.
 
 # %% tags=["hide-input"]
 # The authors' check gives no verdict unless it is asked for one.

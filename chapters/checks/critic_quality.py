@@ -158,8 +158,8 @@ show(
 approved = by_method(repeated["answers"], "approves", rounds=0)["cac:reasoned"]
 say(
     f"""For SmolLM3-3B a written review beats a bare verdict, as in the paper, and a closing verdict adds
-    nothing that we can measure. The review even beats the *true* verdict, which should make you suspicious. The
-    model approves {approved.sum():.0f} of its {approved.count()} first answers, and on these items any
+    nothing that we can measure. The review even beats the *true* verdict, which should make you suspicious.
+    After writing it, the model approves {approved.sum():.0f} of its {approved.count()} first answers, and on these items any
     doubt that leads to “unknown” is rewarded. So the order may only show how timid each form makes it, and not
     how well it judges. After the first round, neither critic moves the accuracy by more than its noise."""
 )
