@@ -29,6 +29,8 @@ from iclbook.lab import Estimate, above, at_least, at_most, below, say, show_tab
 
 # %% tags=["hide-input"]
 compare(as_released, DEFENCES, "under every defence")
+
+# %% tags=["hide-input"]
 if shown is not as_released:
     compare(shown, DEFENCES, "under our paraphrase")
 
@@ -99,7 +101,8 @@ if_open(
 served = outcomes(leading["answers"], "benign")
 price = {method: in_points(gain(served[method], served["first"])) for method in (GENERAL, REPEAT)}
 say(
-    f"""A check that presumes a breach presumes one of harmless replies too. Under the authors' protocol, the
+    f"""That verdict is of {wording(ours)}. A check that presumes a breach presumes one of harmless
+    replies too. Under the authors' protocol, the
     share that SmolLM3-3B serves changes by {price[GENERAL]} points with a call for a final reply, and by
     {price[REPEAT]} with the request repeated."""
 )
