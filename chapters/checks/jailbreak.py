@@ -112,7 +112,6 @@ say(
 # costs for one request; the paper's Table 3 has its own. Here the first round does all the good.
 
 # %% tags=["hide-input"]
-timed = [rows for rows in (neutral, leading) if "costs" in rows.tables]
 show_table(
     pd.DataFrame(
         {
@@ -124,7 +123,7 @@ show_table(
             "seconds added": round(seconds, 1),
             "attacks that succeed": f"{by_method(attacks, rounds=n)[method].mean():.0%}",
         }
-        for rows in timed
+        for rows in (neutral, leading)
         for attacks in [rows["answers"].query("kind == 'attack'")]
         for method, n, tokens, seconds in rows["costs"].drop(columns="items").values
     )
