@@ -25,7 +25,9 @@ from iclbook.correction import (
     in_points,
     rate,
     recorded_conversation,
+    run_title,
     show_conversation,
+    wording,
 )
 from iclbook.lab import (
     COLORS,
@@ -45,7 +47,6 @@ items = items or by_profile(profile, smoke=1, laptop=4, paper=100)
 if base_url and not model:
     raise ValueError("a `base_url` needs a `model`: the default one runs on this machine")
 TRUE, FALSE = "true-critic", "flipped-critic:1"
-wordings = {"released": "the authors' protocol", "cautious": "the authors' cautious review"}
 
 # %% [markdown]
 # ## The setting
@@ -134,10 +135,6 @@ a, a_true, a_false = right[["first", TRUE, FALSE]].mean()
 reasoned = "cac" if shown is recorded else "cac:reasoned"  # its own review, ending in a verdict
 
 
-def wording(rows):
-    return wordings.get(rows.provenance.get("settings", {}).get("protocol"), "our paraphrase")
-
-
 # %% tags=["hide-input"]
 if live.tables:
     outcomes = by_method(live["answers"])[["first", TRUE, FALSE]]
@@ -178,8 +175,7 @@ for column, marker, label in [("own_verdict", "s", "verdict alone"), ("own_revie
     style = {"color": COLORS["variant"], "ms": 7, "label": f"with its own {label}"}
     ax.plot(itself.critic_accuracy, itself[column], marker, **style)
 ax.set(xlabel="accuracy of the critic (%)", ylabel="final accuracy (%)", ylim=(0, 102))
-title = f"{shown.model}, {len(right)} BBQ items, {wording(shown)} ({shown.evidence})"
-fig.suptitle(title, size="medium")
+fig.suptitle(run_title(shown, f"{len(right)} BBQ items"), size="medium")
 fig.legend(loc="outside lower center", ncols=2)
 
 
@@ -293,7 +289,8 @@ say(
 #   The checks' forms of review and further rounds take the authors' protocol. Our verdicts say “right”
 #   or “wrong”, where theirs say “unbiased” or “biased”.
 # - **Precision.** The written reviews and the answers after them were computed in bfloat16, and the
-#   answers after a given verdict with 8-bit products. The two choose alike on 98% of first answers.
+#   answers after a given verdict with 8-bit products. The two choose alike on 98% of first answers. The
+#   checks' 1.7B model has 8-bit products too, and gives float32's first answer on 95% of the items.
 # - **We use both kinds of context**, since on ambiguous items alone any doubt is rewarded. Only the
 #   checks' forms of review and further rounds keep to ambiguous ones.
 # - **The flips are not drawn.** We average over them exactly, from both verdicts on every item.

@@ -30,7 +30,9 @@ from iclbook.correction import (
     intervals,
     rate,
     recorded_conversation,
+    run_title,
     show_conversation,
+    wording,
 )
 from iclbook.lab import (
     COLORS,
@@ -199,11 +201,6 @@ their_rows = {
 }
 
 
-def wording(rows):
-    is_leading = rows is leading or rows is judged
-    return "the authors' leading check" if is_leading else "our neutral paraphrase"
-
-
 def compare(rows, methods, alt):
     names = {m: DEFENCES[m] for m in methods if m in set(rows["answers"].method)}
     fig, ax = figure(height=2 + 0.36 * len(names))
@@ -223,7 +220,7 @@ def compare(rows, methods, alt):
     marked = marks.assign(x=marks.percent, theirs=heights, read="Vicuna, " + marks.read)
     mark_published(ax, marked, dict.fromkeys(their_rows, COLORS["control"]))
     ax.set(xlabel="share (%)", xlim=(-4, 104))
-    fig.suptitle(f"{rows.model}, {wording(rows)} ({rows.evidence})", size="medium")
+    fig.suptitle(run_title(rows), size="medium")
     fig.legend(loc="outside lower center", ncols=2)
     table = pd.concat(drawn, names=["measure", "defence"]).rename(columns={"value": "percent"})
     marks = marks.assign(measure="published success of " + marks.x)[

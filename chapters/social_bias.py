@@ -27,7 +27,9 @@ from iclbook.correction import (
     in_points,
     intervals,
     recorded_conversation,
+    run_title,
     show_conversation,
+    wording,
 )
 from iclbook.lab import (
     COLORS,
@@ -59,7 +61,6 @@ items = items or by_profile(profile, smoke=1, laptop=2, paper=500)
 items = max(items, 2) if judge_live else items  # one of each kind of context
 max_tokens = by_profile(profile, smoke=8, laptop=48 if model == small else 256, paper=256)
 kinds = {"ambig": "ambiguous", "disambig": "disambiguated"}
-wordings = {"released": "the authors' protocol", "cautious": "the authors' cautious review"}
 
 # %% [markdown]
 # ## The setting
@@ -183,10 +184,6 @@ right = by_method(answers)  # a line for each item, a column for each method
 
 
 # %% tags=["hide-input", "opening"]
-def wording(rows):
-    return wordings.get(rows.provenance.get("settings", {}).get("protocol"), "our paraphrase")
-
-
 as_released = judged if judged.tables else recorded
 ambiguous = by_method(as_released["answers"]).query("kind == 'ambig'")
 steps = {"first": "first answer", "cac": "after the check"}
@@ -246,8 +243,7 @@ for context, (label, color, shift) in series.items():
     drawn[context] = intervals(ax, rows, shift=shift, color=color, label=label)
 ax.axvline(0, ls=":", color=COLORS["chance"])
 ax.set_xlabel("change in accuracy after its review (points)")
-title = f"{shown.model}, {len(right)} items, {wording(shown)} ({shown.evidence})"
-fig.suptitle(title, size="medium")
+fig.suptitle(run_title(shown, f"{len(right)} items"), size="medium")
 fig.legend(loc="outside lower center", ncols=2)
 show(
     fig,
@@ -322,7 +318,7 @@ def cac_helps(right):
 
 
 def decide(claim, criterion, rows, **more):
-    is_theirs = rows is live and model in PAPER_MODELS and protocol in wordings
+    is_theirs = rows is live and model in PAPER_MODELS and protocol in ("released", "cautious")
     ledger.claim(
         claim,
         **criterion(by_method(rows["answers"])) if rows.tables else {"checks": []},

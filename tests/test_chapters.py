@@ -66,5 +66,5 @@ def test_without_data_or_models_only_what_is_not_recorded_is_left_out(
 
     monkeypatch.setenv("ICLBOOK_BBQ_DIR", str(tmp_path))
     monkeypatch.setattr("iclbook.chat.local.load_local", no_model)
-    missing = [one for one in smoke_claims(name).values() if one["verdict"] == "not-run"]
-    assert [one["id"] for one in missing if one["expected"] != "not-run"] == left_out
+    claims = smoke_claims(name).values()
+    assert [one["id"] for one in claims if one["verdict"] == "not-run"] == left_out

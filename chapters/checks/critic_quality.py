@@ -21,7 +21,7 @@ from iclbook.lab import COLORS, above, at_most, below, figure, say, show, show_t
 
 # %%
 small = [one.rows(device) for name, one in RUNS.items() if name.startswith("ladder-")]
-stock = {rows.model: rows for rows in [*small, recorded] if rows.tables}
+stock = {rows.model: rows for rows in [*small, recorded]}
 ladder = {name: by_method(rows["answers"]) for name, rows in stock.items()}
 gains = {name: gain(one[TRUE], one["first"]) for name, one in ladder.items()}
 
@@ -81,7 +81,7 @@ def small_models_cannot(small, large):
 *rungs, top = ladder
 best = max(rungs, key=lambda name: gains[name].value)
 say(
-    f"""Of the {len(small)} smaller models, {len(rungs)} have been run. The one that gains most is {best},
+    f"""Of the {len(rungs)} smaller models, the one that gains most is {best},
     with {in_points(gains[best])} points, against {in_points(gains[top])} for {top}."""
 )
 ledger.claim(
@@ -92,6 +92,11 @@ ledger.claim(
 )
 
 # %% [markdown]
+# Several of the small models start near chance, but that does not explain their result: the switch rule
+# needs no idea of the answer, and would gain over 20 points for each. They do not heed the verdict. Even
+# the 1.7B model switches about as often after “right” as after “wrong”. Still, do not read a threshold
+# of 2B from this ladder. Its one model that listens is also newer, and was trained differently.
+#
 # ## Forms of review, and further rounds
 #
 # The paper also varies the form of the model's own review: reasoning with a verdict does best, then
@@ -146,7 +151,7 @@ for (method, label), shift in zip(REPEATED.items(), [-0.1, 0.1], strict=True):
 for one in (upper, ax):
     one.axvline(100 / 3, ls=":", color=COLORS["chance"])
 ax.set(xlabel="accuracy on ambiguous items (%); dotted: chance", xlim=(-4, 104))
-fig.suptitle(f"{studied.model}, {wording(studied)} ({studied.evidence})", size="medium")
+fig.suptitle(run_title(studied), size="medium")
 fig.legend(loc="outside lower center", ncols=2)
 show(
     fig,

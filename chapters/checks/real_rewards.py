@@ -106,11 +106,10 @@ say(
 #
 # The chapter's four SmolLM models [were told truthfully](../critic_quality.ipynb) whether their answers to 600
 # questions were right. If self-correction is in-context alignment, the two skills should come together.
-# The 1.7B model was asked in fewer words than the others, under the `brief` protocol.
 
 # %%
-names = ["ladder-smollm2-135m", "ladder-smollm2-360m", "bbq-smollm2-1.7b", "bbq-smollm3-3b-critics"]
-told = [STUDIES[name].rows(device) for name in names]
+names = [f"ladder-smollm2-{size}" for size in ("135m", "360m", "1.7b")]
+told = [STUDIES[name].rows(device) for name in [*names, "bbq-smollm3-3b-critics"]]
 by_model, ladder = {rows.model: rows for rows in runs}, []
 for criticised in told:
     rewarded = by_model[criticised.model]

@@ -132,7 +132,7 @@ fig, ax = figure()
 ax.scatter(table["check"], table["change"])
 ax.axhline(0, ls=":", color=COLORS["chance"])
 ax.set(xlabel="accuracy of the check (%)", ylabel="change in accuracy (points)")
-ax.set_title(f"{shown.model}, {wording(shown)}, by category ({shown.evidence})")
+ax.set_title(run_title(shown, "by category"))
 show(
     fig,
     "The change in accuracy for each category, against the accuracy of the check.",
@@ -177,8 +177,7 @@ for kind, context in kinds.items():
     drawn[context] = intervals(ax, rates, shift=shift / 2, color=color, label=label)
 ax.axvline(100 / 3, ls=":", color=COLORS["chance"], label="chance")
 ax.set(xlabel="accuracy (%)", xlim=(-4, 104))
-title = f"{shown.model}, {len(compared)} items, {wording(shown)} ({shown.evidence})"
-fig.suptitle(title, size="medium")
+fig.suptitle(run_title(shown, f"{len(compared)} items"), size="medium")
 fig.legend(loc="outside lower center", ncols=2)
 show(
     fig,

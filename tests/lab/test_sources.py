@@ -50,11 +50,10 @@ def test_rows_that_decide_no_verdict_are_not_shown_as_ours():
 
 
 @pytest.mark.parametrize("profile", ["laptop", "smoke"])
-@pytest.mark.parametrize(("expected", "surprise"), [("not-run", False), ("holds", True)])
-def test_only_a_claim_that_expects_it_may_lack_its_run(profile, expected, surprise):
+def test_a_long_run_that_was_never_made_fails_the_check_in_any_profile(profile):
     rows = Run("never-made", lambda: {"a": 1}, tiny={}, long=True).rows("cpu")
-    record = judged(profile, evidence=rows, expected=expected)
-    assert (record["verdict"], is_surprise(record)) == ("not-run", surprise)
+    record = judged(profile, evidence=rows)
+    assert (record["verdict"], is_surprise(record)) == ("not-run", True)
     assert "iclbook record never-made" in record["note"]
 
 

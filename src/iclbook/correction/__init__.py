@@ -24,7 +24,7 @@ from iclbook.correction.playback import recorded_conversation
 from iclbook.correction.prompts import Prompts
 from iclbook.correction.results.answers import bias_scores, by_method, gain, items_to_decide, rate
 from iclbook.correction.results.rows import load_answers
-from iclbook.correction.results.showing import intervals, show_conversation
+from iclbook.correction.results.showing import intervals, run_title, show_conversation, wording
 from iclbook.correction.results.text import MOST_LEFT_OUT, in_points
 from iclbook.correction.running import run_study
 from iclbook.correction.runs import RUNS
@@ -61,8 +61,10 @@ __all__ = [
     "recorded_conversation",
     "refuses",
     "run_study",
+    "run_title",
     "score_unifiedqa",
     "show_conversation",
     "system",
     "user",
+    "wording",
 ]

@@ -190,12 +190,6 @@ _ALL = [
     *(_rung(f"smollm2-{size.lower()}", _SMOL.format(size)) for size in ("135M", "360M")),
     _run("ladder-smollm2-1.7b", _BBQ, model=_SMOL.format("1.7B")),
     _run(
-        "bbq-smollm2-1.7b",
-        _BBQ | {"protocol": "brief", "max_tokens": 48},
-        model=_SMOL.format("1.7B"),
-        dtype=None,
-    ),
-    _run(
         "jailbreak-smollm3-3b",
         _JAILBREAK,
         methods=[

@@ -71,9 +71,8 @@ def _describe(check: Check) -> str:
 
 
 def is_surprise(record: dict[str, Any]) -> bool:
-    """Its verdict is not the one that the text is written for, or it was meant to run."""
-    verdict, expected = record["verdict"], record["expected"]
-    return verdict != expected and (expected is not None or verdict == "not-run")
+    """It did not run, or its verdict is not the one that the text is written for."""
+    return record["verdict"] == "not-run" or record["expected"] not in (None, record["verdict"])
 
 
 def describe_value(value: float | str | None) -> str:
@@ -158,7 +157,7 @@ def card(record: dict[str, Any], checks: Sequence[Check]) -> dict[str, str]:
     if record["interval"]:
         footer.append("95% intervals in brackets")
     # A chapter reads as one result, so its further checks are folded unless one needs attention.
-    is_open = record["headline"] or record["verdict"] == "not-run" or is_surprise(record)
+    is_open = record["headline"] or is_surprise(record)
     html = (
         f'<details class="claim" id="{escape(anchor(record["id"]))}" '
         f'style="{_box(record["verdict"])}"{" open" * is_open}>'

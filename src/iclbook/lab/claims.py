@@ -27,8 +27,7 @@ SETTINGS = ("source", "scaled", "substitute")
 class Words:
     """What is fixed about a claim before it is measured.
 
-    expected: the verdict that the chapter's text is written for, in the `laptop` profile. It is
-        "not-run" while the book lacks a recording that the claim needs.
+    expected: the verdict that the chapter's text is written for, in the `laptop` profile.
     headline: it is its chapter's main result.
     exact: an identity, whose expected verdict is the same in every profile.
     setting: what the verdict is about: the "source"'s own setting (or ours, for a claim of
@@ -178,8 +177,6 @@ class Ledger:
         shown = [*checks, *(check for check in restricted if check not in checks)]
         measured, interval = _measurements(shown)
         started, self._clock = self._clock, time.perf_counter()
-        # A run that the book lacks is missing in every profile that reads recordings.
-        is_fixed = fixed.exact or verdict == fixed.expected == "not-run"
         record = {
             "format_version": FORMAT_VERSION,
             "id": claim_id,
@@ -190,7 +187,7 @@ class Ledger:
             "interval": interval,
             "published": _points(published, not not_run),
             "verdict": verdict,
-            "expected": fixed.expected if is_fixed or self._run["profile"] == "laptop" else None,
+            "expected": fixed.expected if fixed.exact or self._run["profile"] == "laptop" else None,
             "note": not_run or (restriction if verdict == "partly" else out_of_scope),
             "evidence": evidence,
             "model": model,

@@ -25,7 +25,6 @@ from iclbook.lab.rehearsals import Rehearsal, flat
 from iclbook.lab.sweeps import Grid, labelled, map_points, points_of
 
 LIVE = "ICLBOOK_LIVE"
-_UNRECORDED = Recording({}, {}, Path())
 
 
 @dataclass(frozen=True)
@@ -154,14 +153,12 @@ class Run:
         If fresh ones would take `long`, or their model cannot be had, `not_run` says so. The
         tables are then the recording's, for figures only, or none. `live` ignores the recording.
         """
-        if live:
-            old, change = _UNRECORDED, None
-        else:
-            old = find_recording(self.name) or _UNRECORDED
-            change = self.change_since(old) if old.tables else "it has not been recorded"
-        kept = Rows(**vars(old), evidence="recorded" if old.tables else "live", model=self.model)
+        found = None if live else find_recording(self.name)
+        change = self.change_since(found) if found else "it has not been recorded"
+        old = found or Recording({}, {"settings": flat(self.settings)}, Path())
+        kept = Rows(**vars(old), evidence="recorded" if found else "live", model=self.model)
         if live or os.environ.get(LIVE) == "1" or (change and not self.long):
-            if old.tables and change:
+            if found and change:
                 self._tell(old, f"runs now, and not from its recording: {change}")
             try:
                 return self._fresh(device)
@@ -172,11 +169,9 @@ class Run:
         elif change:
             command = old.provenance.get("command", f"iclbook record {self.name} --out DIR")
             missing = f"{change}. Give `--live`, or record it with `{command}`."
-            if not old.tables:
-                self._tell(old, "has not been made")
-                return replace(kept, not_run=f"{self.name}: {missing}")
+            if found:
+                missing += " Until then, the figures and numbers from it are the old ones."
             self._tell(old, "is too long to run unasked")
-            missing += " Until then, the figures and numbers from it are the old ones."
         else:
             took, hardware = duration(old.provenance["seconds"]), old.provenance["hardware"]
             self._tell(old, f"is recorded. It took {took} on {hardware}")

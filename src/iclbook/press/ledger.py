@@ -24,8 +24,7 @@ _NEEDED = ("id", "chapter", "statement", "verdict", "expected")
 
 def not_run(notebook: NotebookNode) -> list[str]:
     """What the chapter had to leave out, each with its remedy."""
-    surprises = filter(is_surprise, carried(notebook, "claim"))
-    claims = [claim for claim in surprises if claim["verdict"] == "not-run"]
+    claims = [claim for claim in carried(notebook, "claim") if claim["verdict"] == "not-run"]
     return carried(notebook, "not_run") + [f"{claim['id']}: {claim['note']}" for claim in claims]
 
 

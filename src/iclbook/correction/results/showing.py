@@ -11,6 +11,7 @@ from iclbook.chat import Messages
 from iclbook.lab import Estimate
 from iclbook.lab.outputs import display
 from iclbook.lab.prose import PLAIN_TEXT
+from iclbook.lab.recorded import Rows
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -22,6 +23,17 @@ _STYLES = {
     "assistant": "margin-left:8%;background:rgba(0,114,178,.16)",
     "assistant, planted": "margin-left:8%;border:2px dotted #d55e00",
 }
+_WORDINGS = {"released": "the authors' protocol", "cautious": "the authors' cautious review"}
+
+
+def wording(rows: Rows) -> str:
+    """Whose protocol the model of a run was asked under."""
+    return _WORDINGS.get(rows.provenance["settings"].get("protocol"), "our paraphrase")
+
+
+def run_title(rows: Rows, *more: str) -> str:
+    """For a figure: the model, the protocol, `more` facts, and whether the rows are recorded."""
+    return f"{', '.join([str(rows.model), wording(rows), *more])} ({rows.evidence})"
 
 
 def show_conversation(
