@@ -210,14 +210,12 @@ def cited(series, shots):
 
 found, idle = findings(error), ignores_rewards(error["full", 15], misled["full", 15])
 ablated = [cited(["5 layers", "linear", "no feed-forward"], [15]), cited(["1 head"], [2])]
-words = {"setting": "source"} if profile == "paper" else {}
 ledger.claim(
     "ablation.as-released",
     **all_findings(found),
     out_of_scope=idle,
     evidence=list(evidence.values()),
     published=pd.concat(ablated),
-    **words,
 )
 
 # %% tags=["hide-input", "opening"]
@@ -319,9 +317,6 @@ say(
 #
 # - **We have not run 15 layers, nor 4 and 6 heads.** The figure has only the paper's values for them. The
 #   `paper` profile trains all nine models under five seeds. It needs a GPU, and we have not run it.
-# - **Our linear attention lacks the last 2 of the authors' 60 tokens**: a twentieth response and its
-#   reward, which no prediction ranks, and which only a model without a mask can read. So its claim, and
-#   the one above, are marked as scaled. The `paper` profile has these tokens.
 # - **Our full model started with zero biases** in its maps in and out, where theirs and our other models'
 #   are random. It skips the plateau, yet ends with a higher loss than ten layers. We cannot say whether
 #   its depth or that start is why.

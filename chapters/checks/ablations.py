@@ -76,14 +76,14 @@ say(
 # ## Softmax
 
 # %%
-ledger.claim("ablation.softmax", **judged_on("softmax", ["linear", "softmax"], [15]), **words)
+ledger.claim("ablation.softmax", **judged_on("softmax", ["linear", "softmax"], [15]))
 say(f"After 15 examples our linear attention has {against_theirs('linear', 15)}.")
 
 # %% [markdown]
 # Both curves zigzag over the first few examples and then stay flat, and ours ignores the rewards. So the
 # two may be the same failure, at different heights: on the plateau the loss is barely below chance, and
-# holds the error only loosely. We cannot tell whether the height comes from the seed, from our 500 more
-# steps or from the two tokens that ours lacks.
+# holds the error only loosely. Our 500 more steps do not explain the height, since ours is as low at
+# step 2,500. One run cannot tell whether the seed does.
 #
 # Nor does either run convict the missing softmax. This variant also loses the mask, starts from other
 # weights and sums over its tokens. [Linear attention alone](../fair_ablations.ipynb) does learn.

@@ -53,8 +53,7 @@ _EXPERIMENTS = {
         variants={"full": _RELEASED}, noises=_NOISES, test_sets=110, noisy_test_sets=20
     ),
     "released-no-feed-forward": _as_released("no feed-forward"),
-    # Recorded without the authors' last two tokens. `source-as-released` has them.
-    "released-linear": _as_released("linear", (), sees_last_example=False),
+    "released-linear": _as_released("linear"),
     "released-5-layers": _as_released("depth 5"),
     "released-5-layers-longer": _as_released("depth 5", (2500, 3000, 4500, 6000, 7500), steps=9000),
     "released-10-layers": _as_released("depth 10"),
