@@ -95,19 +95,18 @@ if profile == "paper":
     source = RUNS["source-as-released"].but(seed=range(10 + 5 * seed, 15 + 5 * seed))
     evidence = dict.fromkeys(released_variants(), source.rows(device, live=True))
 else:
-    recordings = {"full": "20-layers", "depth 10": "10-layers", "depth 5": "5-layers"}
+    recordings = {"full": "full", "depth 10": "10-layers", "depth 5": "5-layers"}
     recordings |= {"linear": "linear", "1 head": "1-head", "no feed-forward": "no-feed-forward"}
     evidence = {one: RUNS[f"released-{name}"].rows(device) for one, name in recordings.items()}
 
 
 def stacked(table):
-    """The rows of every variant that has this table."""
-    held = {variant: rows[table] for variant, rows in evidence.items() if table in rows.tables}
+    """That table's rows of every variant."""
+    held = {variant: rows[table] for variant, rows in evidence.items()}
     return pd.concat([rows[rows.variant == one] for one, rows in held.items()], ignore_index=True)
 
 
 tested = stacked("errors")
-tested = tested[tested.test_set.isin(evidence["linear"]["errors"].test_set)]
 unit = "seed" if tested.seed.nunique() > 1 else "test_set"
 tested = tested.groupby(["variant", "noise", "shots", unit], as_index=False).cosine.mean()
 # A row for each independent unit, and a column for each variant and number of examples.
@@ -161,7 +160,7 @@ show(
 
 # %% [markdown]
 # Lines are ours, and open markers are the paper's. Blue is the full model, and orange the one that the
-# paper finds wanting. The full model and ten layers run close to the published curves. So does one
+# paper finds wanting. After the first few examples, the full model and ten layers run close to the published curves. So does one
 # head, which starts far behind and catches up. But our five layers do as well as ten, where the
 # paper's stay far above. Our linear attention and our model without feed-forward layers are as flat as
 # theirs, but end well below them.
@@ -278,8 +277,8 @@ fig.legend(*right.get_legend_handles_labels(), loc="outside lower center", ncols
 lines = [("chance", CHANCE_LOSS, 1), ("mean response", mean_loss, mean_error)]
 show(
     fig,
-    "On the left, the full model's training loss falls from the start. Smaller models first rest at "
-    "the loss of the mean response, and linear attention stays there. On the right, random rewards raise "
+    "On the left, every model's training loss first rests near that of the mean response. The full "
+    "model leaves first, and linear attention stays there. On the right, random rewards raise "
     "the error of the models that left this plateau, and not that of linear attention.",
     pd.concat([training, after_15, pd.DataFrame(lines, columns=["variant", "loss", "error"])]),
 )
@@ -293,7 +292,7 @@ leaves = {
 }
 say(
     f"""Colours match across the two panels. A model has left this *plateau* once its loss is halfway down to
-    the full model's last. Ten layers get there {leaves["depth 10"]}, five {leaves["depth 5"]}, one head
+    the full model's last. Twenty layers get there {leaves["full"]}, ten {leaves["depth 10"]}, five {leaves["depth 5"]}, one head
     {leaves["1 head"]}, the model without feed-forward layers {leaves["no feed-forward"]}, and linear attention
     {leaves["linear"]}.
 
@@ -307,7 +306,7 @@ say(
 # a reward. Our criterion misses that, because on this recipe a good average has nearly the error of a
 # good ranker.
 #
-# The plateau also makes the error at a fixed step a matter of timing. A model that leaves it a little
+# In these runs, what depth buys is a shorter wait. The plateau also makes the error at a fixed step a matter of timing. A model that leaves it a little
 # later is tested on its way down, and looks much worse. That would fit the paper's five layers, and its
 # panel f: our own model without feed-forward layers leaves only just before step 2,500, at which they test. But
 # the authors released neither weights nor training curves, so we cannot tell whether theirs were
@@ -317,11 +316,8 @@ say(
 #
 # - **We have not run 15 layers, nor 4 and 6 heads.** The figure has only the paper's values for them. The
 #   `paper` profile trains all nine models under five seeds. It needs a GPU, and we have not run it.
-# - **Our full model started with zero biases** in its maps in and out, where theirs and our other models'
-#   are random. It skips the plateau, yet ends with a higher loss than ten layers. We cannot say whether
-#   its depth or that start is why.
 # - **We judge at step 3,000.** The authors' evaluation loads the last state that their training saves,
-#   that of step 2,500. The [checks](checks/ablations.ipynb) show that step too, where we measured it.
+#   that of step 2,500. The [checks](checks/ablations.ipynb) show that step too.
 # - **Our five layers are five.** In the released code, the configuration named for 5 layers has 10.
 # - **The thresholds are ours.** The paper reads its findings from plots.
 # - **None of this touches the theorems.** They say that these parts suffice for an exact gradient

@@ -169,8 +169,8 @@ race = Run(
 )
 evidence = {("written", "small"): race.rows(device)}
 if profile == "paper":
-    for recipe in recipes:
-        large = RUNS[f"{recipe}-20-layers"].but(seed=seeds, test_sets=1, noisy_test_sets=None)
+    for recipe, name in {"written": "written-20-layers", "released": "released-full"}.items():
+        large = RUNS[name].but(seed=seeds, noises=noises, test_sets=1, earlier_steps=())
         evidence[recipe, "20 layers"] = large.rows(device, live=True)
 else:
     evidence["released", "3 layers"] = RUNS["released-3-layers-fresh"].rows(device)
@@ -350,8 +350,9 @@ show_table(
 #   and batches of 256. The written recipe has 1,500 steps, here in bfloat16, and the released one
 #   3,000, in float32. The paper's text appends a test token $(x, 0, 0)$ to each prefix; on the
 #   written recipe we put one in front, and predict at each example's own token. Our model of the
-#   released recipe [started with zero biases](ablations.ipynb) in its maps in and out, where theirs
-#   are random.
+#   released recipe started with zero biases in its maps in and out, where theirs are random.
+#   The [check of their curves](checks/trained_alignment.ipynb), the ablations and the `paper` profile
+#   take a model with their start.
 # - **The small models** have width 48, and train on batches of 16 with [aids](fair_ablations.ipynb).
 # - **"Normalised" is our reading.** The paper does not define its squared error, and its code
 #   reports $1 - \cos$. Under the released recipe nothing trains the length of $\hat y$, so the

@@ -14,13 +14,15 @@ from iclbook.lab import ratio_interval, say, show_table
 #
 # Each entry is the error after 2 / 5 / 15 examples. The paper's are read from its plots, to ±0.01. It
 # has a separate curve of the full model in each panel, and we have one for all four. The authors'
-# evaluation loads the state of step 2,500, so we tested there too where we had kept that state.
+# evaluation loads the state of step 2,500, so we tested there too.
 
 # %% tags=["hide-input"]
-moments = {"theirs": point["theirs"], "ours, step 2,500": pd.Series(), "ours": point["ours"]}
-if any("earlier_errors" in rows.tables for rows in evidence.values()):
-    earlier = stacked("earlier_errors").query("noise == 0").merge(named)
-    moments["ours, step 2,500"] = earlier.groupby(["series", "shots"]).cosine.mean()
+earlier = stacked("earlier_errors").query("noise == 0").merge(named)
+moments = {
+    "theirs": point["theirs"],
+    "ours, step 2,500": earlier.groupby(["series", "shots"]).cosine.mean(),
+    "ours, step 3,000": point["ours"],
+}
 
 
 def three_errors(errors, series):
@@ -33,11 +35,11 @@ table = pd.DataFrame(
     | {name: three_errors(errors, series) for name, errors in moments.items()}
     for panel, series in theirs.groupby(["figure", "series"], sort=False).groups
 )
-show_table(table.rename(columns={"ours": "ours, step 3,000"}))
+show_table(table)
 
 # %% [markdown]
-# Our full model ends above all four of theirs, which lowers each of our ratios after 15 examples. But
-# five layers and linear attention would miss their thresholds against the paper's own full model too.
+# Our full model starts above all four of theirs, and ends among them. Five layers, linear attention and
+# the model without feed-forward layers would miss their thresholds against the paper's own full model too.
 
 
 # %%
@@ -64,7 +66,7 @@ depths = ["5 layers", "10 layers", "20 layers"]
 ledger.claim("ablation.depth", **judged_on("depth", depths, [5, 15]))
 say(
     f"""After 15 examples our five layers have {against_theirs("5 layers", 15)}, and our ten
-    {against_theirs("10 layers", 15)}. Depth does show at the start: after 2 examples, five layers have
+    {against_theirs("10 layers", 15)}. Depth shows a little at the start: after 2 examples, five layers have
     {ratio_interval(error["depth 5", 2], error["full", 2]):.2f} times the error of twenty."""
 )
 
@@ -80,7 +82,7 @@ ledger.claim("ablation.softmax", **judged_on("softmax", ["linear", "softmax"], [
 say(f"After 15 examples our linear attention has {against_theirs('linear', 15)}.")
 
 # %% [markdown]
-# Both curves zigzag over the first few examples and then stay flat, and ours ignores the rewards. So the
+# Both curves are flat after the first few examples, and ours ignores the rewards. So the
 # two may be the same failure, at different heights: on the plateau the loss is barely below chance, and
 # holds the error only loosely. Our 500 more steps do not explain the height, since ours is as low at
 # step 2,500. One run cannot tell whether the seed does.
@@ -100,7 +102,7 @@ say(
 # %% [markdown]
 # This is the paper's curve, though the check after 5 examples passes only narrowly. The head leaves the
 # plateau in the last few hundred steps, which is why its two columns in the table differ so much. At
-# step 2,500 it would have shown a gap after 15 examples, and hardly any after 2. Its width is 32, so the
+# step 2,500 it would have shown a gap after 15 examples, and none after 2. Its width is 32, so the
 # panel cannot tell few heads from a narrow model.
 #
 # ## Feed-forward layers

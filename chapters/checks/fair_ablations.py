@@ -305,19 +305,17 @@ def caught_up(shallow, deep):
     return {"checks": checks, "out_of_scope": idle}
 
 
-waiting = [RUNS["released-5-layers-longer"], RUNS["released-20-layers"]]
+waiting = [RUNS["released-5-layers-longer"], RUNS["released-full"]]
 if profile == "paper":
-    sizes = {"seed": seeds, "noises": (0.0, 1.0), "test_sets": 10, "noisy_test_sets": None}
-    waiting = [run.but(**sizes) for run in waiting]
+    waiting = [run.but(seed=seeds) for run in waiting]
 longer, deep = (run.rows(device, live=profile == "paper") for run in waiting)
 
 judged = {"checks": []}
 if longer.tables:
     unit = "seed" if longer["errors"].seed.nunique() > 1 else "test_set"
-    same_tasks = deep["errors"][deep["errors"].test_set.isin(longer["errors"].test_set)]
     shallow_error, deep_error = (
         rows.query("shots == 15").pivot_table("cosine", unit, "noise")
-        for rows in (longer["errors"], same_tasks)
+        for rows in (longer["errors"], deep["errors"])
     )
     judged = caught_up(shallow_error, deep_error)
 ledger.claim("ablation.patience", **judged, evidence=[longer, deep])
@@ -328,7 +326,9 @@ if longer.tables:
     drawn = [longer.tables.get("earlier_errors"), longer["errors"].assign(step=last_step)]
     drawn = pd.concat(drawn, ignore_index=True).query("noise == 0 and shots in (2, 5, 15)")
     drawn = drawn.groupby(["shots", "step", unit], as_index=False).cosine.mean()
-    twenty = same_tasks.query("noise == 0 and shots in (2, 5, 15)").groupby("shots").cosine.mean()
+    twenty = (
+        deep["errors"].query("noise == 0 and shots in (2, 5, 15)").groupby("shots").cosine.mean()
+    )
     five = published("Wang 1c").query("series == '5 layers' and x in (2, 5, 15)")
     colors = {2: COLORS["variant"], 5: COLORS["baseline"], 15: COLORS["transformer"]}
     fig, ax = figure(height=3.8)

@@ -31,6 +31,9 @@ from iclbook.lab import (
 # close a copy can be expected to come. We ask that our transformer lie within 0.03 of their range
 # after 2, 5 and 15 examples. Gradient descent needs no training, and must be within 0.05 of the
 # values that the authors saved with their code.
+#
+# For so close a comparison we take the full model of [the ablations](../ablations.ipynb). It starts with
+# the authors' random biases in its maps in and out, where the chapter's starts with zeros.
 
 
 # %%
@@ -54,35 +57,37 @@ def on_their_curves(transformer, descent):
     return checks
 
 
-def beside_saved():
-    """The values of Figure 1b, with ours at the points that we have measured so far."""
-    ours = released_copy()
-    ours["series"] = ours.method + ours.noise.map(", p = {:g}".format)
+def beside_saved(ours):
+    """The values of Figure 1b, with ours at the points that we have measured."""
+    ours = ours.assign(series=ours.method + ours.noise.map(", p = {:g}".format))
     return beside(published("Wang 1b"), ours, "series", "shots", "cosine")
 
 
-by_model, by_descent = (
-    {n: error(*released, method, shots=n) for n in (2, 5, 15)}
-    for method in (None, "gradient descent")
-)
+their_start = evidence[released] if profile == "paper" else RUNS["released-full"].rows(device)
+its_errors = their_start["errors"].query("noise == 0").assign(method="transformer")
+by_model = its_errors.pivot_table("cosine", "test_set", "shots")
+by_descent = {n: error(*released, "gradient descent", shots=n) for n in (2, 5, 15)}
+both = pd.concat([its_errors, released_copy().query("method == 'gradient descent'")])
 ledger.claim(
     "trained.authors-curve",
     checks=on_their_curves(by_model, by_descent),
-    evidence=evidence[released],
-    published=beside_saved().query("series.str.endswith('p = 0')"),
+    evidence=[their_start, evidence[released]],
+    published=beside_saved(both).query("series.str.endswith('p = 0')"),
 )
 six = their_errors()[0]
 say(
-    f"""After two examples our 20-layer model has {by_model[2].mean():.2f}, and its single test sets range from
+    f"""After two examples this model has {by_model[2].mean():.2f}, and its single test sets range from
     {by_model[2].min():.2f} to {by_model[2].max():.2f}. Their six curves range from {six.loc[2].min():.2f} to
     {six.loc[2].max():.2f}. After 15 ours has {by_model[15].mean():.3f}, and theirs {six.loc[15].min():.2f} to
     {six.loc[15].max():.2f}. The last point alone would prove little: the mean response has
     {error(*released, "mean response").mean():.3f} there. It has {error(*released, "mean response", shots=2).mean():.2f}
-    after two."""
+    after two. The chapter's model has {error(*released, shots=2).mean():.2f} after two, and
+    {error(*released).mean():.3f} after 15."""
 )
 
 # %% [markdown]
-# So ours starts among their curves, and ends a little above them. Training hardly constrains the first
+# So this model starts a little above their curves, at the edge of our margin, and ends among them. The
+# chapter's does the reverse. Training hardly constrains the first
 # point: the prediction after two examples accounts for 2 of the 190 ranked responses in the loss. Our
 # 3-layer models, which spend their first steps on short tasks, do far better there.
 #
@@ -95,7 +100,7 @@ noisy = [rows for noise in noises[1:] for rows in rivals(noise, [15])]
 results = pd.concat([results, *noisy], ignore_index=True)
 
 # %% tags=["hide-input"]
-saved = beside_saved().query("x == 15")
+saved = beside_saved(released_copy()).query("x == 15")
 named = saved.series.str.split(", p = ", expand=True)
 by_noise = saved.assign(series=named[0], x=named[1].astype(float))
 after_15 = results.query("shots == 15")

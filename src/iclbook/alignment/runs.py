@@ -52,6 +52,7 @@ _EXPERIMENTS = {
     "released-20-layers": _one_seed(
         variants={"full": _RELEASED}, noises=_NOISES, test_sets=110, noisy_test_sets=20
     ),
+    "released-full": _as_released("full"),
     "released-no-feed-forward": _as_released("no feed-forward"),
     "released-linear": _as_released("linear"),
     "released-5-layers": _as_released("depth 5"),
