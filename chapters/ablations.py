@@ -102,8 +102,8 @@ else:
 
 def stacked(table):
     """That table's rows of every variant."""
-    held = {variant: rows[table] for variant, rows in evidence.items()}
-    return pd.concat([rows[rows.variant == one] for one, rows in held.items()], ignore_index=True)
+    parts = [rows[table][rows[table].variant == one] for one, rows in evidence.items()]
+    return pd.concat(parts, ignore_index=True)
 
 
 tested = stacked("errors")

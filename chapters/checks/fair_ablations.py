@@ -310,57 +310,51 @@ if profile == "paper":
     waiting = [run.but(seed=seeds) for run in waiting]
 longer, deep = (run.rows(device, live=profile == "paper") for run in waiting)
 
-judged = {"checks": []}
-if longer.tables:
-    unit = "seed" if longer["errors"].seed.nunique() > 1 else "test_set"
-    shallow_error, deep_error = (
-        rows.query("shots == 15").pivot_table("cosine", unit, "noise")
-        for rows in (longer["errors"], deep["errors"])
-    )
-    judged = caught_up(shallow_error, deep_error)
-ledger.claim("ablation.patience", **judged, evidence=[longer, deep])
+unit = "seed" if longer["errors"].seed.nunique() > 1 else "test_set"
+shallow_error, deep_error = (
+    rows.query("shots == 15").pivot_table("cosine", unit, "noise")
+    for rows in (longer["errors"], deep["errors"])
+)
+ledger.claim("ablation.patience", **caught_up(shallow_error, deep_error), evidence=[longer, deep])
 
 # %% tags=["hide-input"]
-if longer.tables:
-    last_step = longer["losses"].step.max()
-    drawn = [longer.tables.get("earlier_errors"), longer["errors"].assign(step=last_step)]
-    drawn = pd.concat(drawn, ignore_index=True).query("noise == 0 and shots in (2, 5, 15)")
-    drawn = drawn.groupby(["shots", "step", unit], as_index=False).cosine.mean()
-    twenty = (
-        deep["errors"].query("noise == 0 and shots in (2, 5, 15)").groupby("shots").cosine.mean()
-    )
-    five = published("Wang 1c").query("series == '5 layers' and x in (2, 5, 15)")
-    colors = {2: COLORS["variant"], 5: COLORS["baseline"], 15: COLORS["transformer"]}
-    fig, ax = figure(height=3.8)
-    for n, color in colors.items():
-        style = {"color": color, "marker": ".", "label": f"after {n} examples"}
-        curves(ax, drawn[drawn.shots == n], "step", "cosine", legend=False, **style)
-        ax.axhline(twenty[n], color=color, ls="-.", lw=1)
-    ax.plot([], [], color=COLORS["theory"], ls="-.", lw=1, label="20 layers at step 3,000")
-    mark_published(ax, five.assign(series=five.x, x=2500), colors)
-    ax.axhline(1, color=COLORS["chance"], ls=":", label="chance")
-    ax.set(xlabel="training step of the 5 layers", ylabel="error, 1 − cosine", ylim=(0.2, 1.03))
-    fig.legend(loc="outside lower center", ncols=2)
-    drawn = {
-        "ours, 5 layers": drawn,
-        "ours, 20 layers": twenty.reset_index().assign(step=3000),
-        "published, 5 layers": pd.DataFrame({"shots": five.x, "step": 2500, "cosine": five.theirs}),
-    }
-    show(
-        fig,
-        "The error of five layers after 2, 5 and 15 examples against the training step, with level "
-        "lines for twenty layers and open markers for the paper's five.",
-        pd.concat(drawn, names=["model"])
-        .reset_index("model")
-        .rename(columns={"shots": "examples", "cosine": "error"}),
-    )
-    ends = drawn["ours, 5 layers"].groupby(["step", "shots"]).cosine.mean()[last_step]
-    say(
-        f"""After {last_step:,} steps, five layers have errors of {" / ".join(ends.map("{:.2f}".format))} after
-        2 / 5 / 15 examples. Twenty layers have {" / ".join(twenty.map("{:.2f}".format))}, and the paper's five
-        {" / ".join(five.theirs.map("{:.2f}".format))}. The claim gets the verdict
-        **{ledger.verdict("ablation.patience")}**."""
-    )
+last_step = longer["losses"].step.max()
+drawn = [longer["earlier_errors"], longer["errors"].assign(step=last_step)]
+drawn = pd.concat(drawn, ignore_index=True).query("noise == 0 and shots in (2, 5, 15)")
+drawn = drawn.groupby(["shots", "step", unit], as_index=False).cosine.mean()
+twenty = deep["errors"].query("noise == 0 and shots in (2, 5, 15)").groupby("shots").cosine.mean()
+five = published("Wang 1c").query("series == '5 layers' and x in (2, 5, 15)")
+colors = {2: COLORS["variant"], 5: COLORS["baseline"], 15: COLORS["transformer"]}
+fig, ax = figure(height=3.8)
+for n, color in colors.items():
+    style = {"color": color, "marker": ".", "label": f"after {n} examples"}
+    curves(ax, drawn[drawn.shots == n], "step", "cosine", legend=False, **style)
+    ax.axhline(twenty[n], color=color, ls="-.", lw=1)
+ax.plot([], [], color=COLORS["theory"], ls="-.", lw=1, label="20 layers at step 3,000")
+mark_published(ax, five.assign(series=five.x, x=2500), colors)
+ax.axhline(1, color=COLORS["chance"], ls=":", label="chance")
+ax.set(xlabel="training step of the 5 layers", ylabel="error, 1 − cosine", ylim=(0.2, 1.03))
+fig.legend(loc="outside lower center", ncols=2)
+drawn = {
+    "ours, 5 layers": drawn,
+    "ours, 20 layers": twenty.reset_index().assign(step=3000),
+    "published, 5 layers": pd.DataFrame({"shots": five.x, "step": 2500, "cosine": five.theirs}),
+}
+show(
+    fig,
+    "The error of five layers after 2, 5 and 15 examples against the training step, with level "
+    "lines for twenty layers and open markers for the paper's five.",
+    pd.concat(drawn, names=["model"])
+    .reset_index("model")
+    .rename(columns={"shots": "examples", "cosine": "error"}),
+)
+ends = drawn["ours, 5 layers"].groupby(["step", "shots"]).cosine.mean()[last_step]
+say(
+    f"""After {last_step:,} steps, five layers have errors of {" / ".join(ends.map("{:.2f}".format))} after
+    2 / 5 / 15 examples. Twenty layers have {" / ".join(twenty.map("{:.2f}".format))}, and the paper's five
+    {" / ".join(five.theirs.map("{:.2f}".format))}. The claim gets the verdict
+    **{ledger.verdict("ablation.patience")}**."""
+)
 
 # %% [markdown]
 # This is a weak test of the paper's gap. After 15 examples, our five layers
