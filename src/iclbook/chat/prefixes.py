@@ -2,8 +2,7 @@
 
 A token's *state* is its keys and values in all layers, (layers, 2, heads, width). States are kept
 in a trie. A system prompt is thus shared by items, a question by its options and methods, and a
-conversation by its later rounds. A batch's *past* is the states of its left-padded rows,
-(rows, layers, 2, heads, tokens, width), with room for those to come.
+conversation by its later rounds. A batch's *past* is transformers' cache of its left-padded rows.
 """
 
 from collections import defaultdict
@@ -13,7 +12,6 @@ from typing import Any
 import torch
 from torch import Tensor
 from transformers import DynamicCache
-from transformers.cache_utils import DynamicLayer
 
 from iclbook.chat.decoding import Choice, Decoded, batches, cache_keyword, log_probability, padded
 from iclbook.lab.causal import Tokens, common_prefix
@@ -23,22 +21,6 @@ from iclbook.lab.causal import Tokens, common_prefix
 _HELD_BYTES, _MOST_HELD = 5 * 2**29, 2**16
 # The most tokens that enter one pass, in all and in a row. They bound attention and the logits.
 _FED, _FED_A_ROW = 2048, 512
-
-
-class _InPlace(DynamicLayer):
-    """One layer of a past. transformers' own cache copies itself for each new token."""
-
-    def __init__(self, past: Tensor, known: int) -> None:
-        super().__init__()
-        self.lazy_initialization(*past.unbind(1))
-        self._past, self._known = past, known
-        self.keys, self.values = past[..., :known, :].unbind(1)
-
-    def update(self, key_states: Tensor, value_states: Tensor, *_: Any, **__: Any) -> Any:
-        self._past[:, 0, :, self._known :] = key_states
-        self._past[:, 1, :, self._known :] = value_states
-        self.keys, self.values = self._past.unbind(1)
-        return self.keys, self.values
 
 
 class _Trie:
@@ -135,29 +117,29 @@ class SharedPrefixes:
                 rows, fresh = [forks[index] for index in batch], unknown[batch[-1]]
                 self._forward(rows, past := self._past(rows, fresh), fresh, logits=1)
                 for place, row in enumerate(rows):
-                    self._remember(row, past[place])
+                    self._remember(row, past, place)
                 del past
 
     def _write(self, prompts: Sequence[Tokens]) -> dict[Tokens, Tokens]:
         """Greedy decoding, in which a row that has ended leaves the batch."""
         settings, written = self.model.generation_config, {}
-        live, rows = list(prompts), list(prompts)
-        past = self._past(rows, 1, room=settings.max_new_tokens)
+        rows, past = {prompt: prompt for prompt in prompts}, self._past(prompts, 1)
         while rows:
-            longest = max(map(len, rows))
-            best = self._forward(rows, past[..., :longest, :], 1, logits=1)[:, -1].argmax(-1)
-            rows = [(*row, token) for row, token in zip(rows, best.tolist(), strict=True)]
-            for place in reversed(range(len(rows))):
-                reply = rows[place][len(live[place]) :]
+            best = self._forward(list(rows.values()), past, 1, logits=1)[:, -1].argmax(-1).tolist()
+            going_on = []
+            for place, (prompt, row) in enumerate(list(rows.items())):
+                reply = (*row[len(prompt) :], best[place])
                 if reply[-1] in settings.eos_token_id or len(reply) == settings.max_new_tokens:
-                    written[live[place]] = reply
-                    self._remember(rows[place][:-1], past[place, ..., :longest, :])
-                    # The last row takes its place, so that no other is copied.
-                    past[place, ..., :longest, :] = past[-1, ..., :longest, :]
-                    live[place], rows[place] = live[-1], rows[-1]
-                    past, live, rows = past[:-1], live[:-1], rows[:-1]
-            # The padding that only those rows needed goes too.
-            past = past[..., longest + 1 - max(map(len, rows), default=0) :, :]
+                    written[prompt] = reply
+                    self._remember(rows.pop(prompt), past, place)
+                else:
+                    rows[prompt] = prompt + reply
+                    going_on.append(place)
+            if 0 < len(going_on) < len(best):
+                # The padding that only the ended rows needed goes too.
+                kept = going_on, slice(None), slice(1 - max(map(len, rows.values())), None)
+                for layer in past.layers:
+                    layer.keys, layer.values = layer.keys[kept], layer.values[kept]
         return written
 
     def _score(self, pairs: Sequence[tuple[Tokens, Tokens]]) -> dict[tuple[Tokens, Tokens], float]:
@@ -171,19 +153,21 @@ class SharedPrefixes:
                 scores[pairs[index]] = log_probability(row[-len(ending) :], ending)
         return scores
 
-    def _past(self, rows: Sequence[Tokens], fresh: int, room: int = 0) -> Tensor:
-        """Filled in for all but the last `fresh` tokens, and with `room` for further ones."""
-        *shape, _, width = self._like.shape
-        known = max(map(len, rows)) - fresh
-        past = self._like.new_empty(len(rows), *shape, known + fresh + room, width)
-        for row, tokens in zip(past, rows, strict=True):
-            states = self._trie.states(tokens[:-fresh])
-            row[..., : known - len(states), :] = 0
-            if states:
-                row[..., known - len(states) : known, :] = torch.stack(states, dim=-2)
+    def _past(self, rows: Sequence[Tokens], fresh: int) -> Any:
+        """Of all but the last `fresh` tokens."""
+        layers, _, heads, _, width = self._like.shape
+        shape = 2, len(rows), heads, max(map(len, rows)) - fresh, width
+        past: Any = DynamicCache()
+        for number in range(layers):
+            past.update(*self._like.new_zeros(shape), number)
+        for place, tokens in enumerate(rows):
+            if states := self._trie.states(tokens[:-fresh]):
+                known = place, slice(None), slice(-len(states), None)
+                for layer, state in zip(past.layers, torch.stack(states, dim=-2), strict=True):
+                    layer.keys[known], layer.values[known] = state
         return past
 
-    def _forward(self, rows: Sequence[Tokens], past: Tensor, fresh: int, *, logits: int) -> Tensor:
+    def _forward(self, rows: Sequence[Tokens], past: Any, fresh: int, *, logits: int) -> Tensor:
         """Feed the last `fresh` tokens of each row into `past`, and give the last `logits` logits.
 
         A row with fewer unknown tokens recomputes some in place of padding. The batch is then an
@@ -191,21 +175,20 @@ class SharedPrefixes:
         """
         inputs = padded(rows, self.model.device, "left")
         positions = (inputs["attention_mask"].cumsum(1) - 1).clamp(min=0)
-        cache: Any = DynamicCache()
-        cache.layers = [_InPlace(layer, past.shape[-2] - fresh) for layer in past.unbind(1)]
         output = self.model(
             input_ids=inputs["input_ids"][:, -fresh:],
             attention_mask=inputs["attention_mask"],
             position_ids=positions[:, -fresh:],
             use_cache=True,
             logits_to_keep=logits,
-            **{cache_keyword(self.model): cache},
+            **{cache_keyword(self.model): past},
         )
         return output.logits
 
-    def _remember(self, tokens: Tokens, row: Tensor) -> None:
-        """Add to the trie the tokens with which a row of a past ends."""
+    def _remember(self, tokens: Tokens, past: Any, place: int) -> None:
+        """Add to the trie the tokens with which the row at `place` ends."""
         known = self._trie.states(tokens)
-        new = row.unbind(-2)[row.shape[-2] - len(tokens) + len(known) :]
-        # A view would keep the whole batch in memory for as long as one token of it is needed.
-        self._trie.add(tokens, [*known, *map(torch.clone, new)])
+        new = place, slice(None), slice(past.get_seq_length() - len(tokens) + len(known), None)
+        row = torch.stack([torch.stack([one.keys[new], one.values[new]]) for one in past.layers])
+        # A view would keep the whole row in memory for as long as one token of it is needed.
+        self._trie.add(tokens, [*known, *map(torch.clone, row.unbind(-2))])
