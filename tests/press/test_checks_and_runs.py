@@ -16,6 +16,7 @@ from iclbook.lab import Ledger, below, figure, say, show
 ledger = Ledger("one", profile, seed)
 words = {"source": "ours", "criterion": "Under 1.", "expected": "holds"}
 # %% tags=["opening"]
+print("Drawing.")
 show(figure()[0], "An empty figure.", pd.DataFrame({"rate": [rate]}))
 # %%
 ledger.claim("one.main", "Main.", checks=[below("rate", rate, 1)], headline=True, **words)

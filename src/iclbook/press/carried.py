@@ -12,6 +12,9 @@ from iclbook.press.secrets import hiding, rewritten
 
 
 def notebook_bytes(notebook: NotebookNode) -> bytes:
+    """It numbers the cells, since random ids would make an unchanged notebook look changed."""
+    for index, cell in enumerate(notebook.cells):
+        cell.id = f"cell-{index}"
     return nbformat.writes(notebook).encode()
 
 

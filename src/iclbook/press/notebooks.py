@@ -43,12 +43,6 @@ _CHAPTER_LINK = re.compile(r"\[([^\]]+)\]\((?:\.\./)?(checks/)?(\w+)\.ipynb(?:#[
 _CONTINUES = "*These checks continue their chapter, whose code is folded in the next cells.*"
 
 
-def _numbered(notebook: NotebookNode) -> NotebookNode:
-    for index, cell in enumerate(notebook.cells):
-        cell.id = f"cell-{index}"
-    return notebook
-
-
 def _fold(cell: NotebookNode, title: str) -> None:
     # JupyterLab folds it and shows its first line. Colab folds it under its title.
     cell.source = f"# @title {title}\n{cell.source}"
@@ -69,7 +63,6 @@ def own_copies(chapter: Chapter) -> dict[str, NotebookNode]:
             _fold(cell, "Solution")
     for notebook in pages.values():
         notebook.cells.insert(1, new_markdown_cell(_HOW_TO))
-        _numbered(notebook)
     return pages
 
 
@@ -100,7 +93,6 @@ def standalone(chapter: Chapter, repository: Repository | None) -> dict[str, Not
             if cell.cell_type == "markdown":
                 cell.source = _CHAPTER_LINK.sub(relink, cell.source)
         notebook.cells.insert(0, new_code_cell(set_up))
-        _numbered(notebook)
     return pages
 
 

@@ -88,7 +88,9 @@ def _open_with_result(page: NotebookNode) -> None:
     for cell in [cell for cell in page.cells if has_tag(cell, "opening")]:
         shown = copy.deepcopy(cell)
         shown.metadata["tags"] = sorted({*cell.metadata["tags"], "remove-input"} - {"hide-input"})
-        if places := [n for n, output in enumerate(cell.outputs) if "image/png" in output.data]:
+        # Printed text and warnings have no data.
+        kinds = [output.get("data", {}) for output in cell.outputs]
+        if places := [place for place, kind in enumerate(kinds) if "image/png" in kind]:
             shown.outputs = shown.outputs[places[0] : places[0] + 2]
             # A slider would double the size of the page.
             shown.outputs[0].data.pop("text/html", None)
@@ -142,7 +144,4 @@ def to_pages(plan: Plan, executed: NotebookNode, ways_to_run: str) -> dict[str, 
         )
     for page in pages.values():
         page.cells.append(new_markdown_cell(f"---\n\n*{colophon}*"))
-        for index, cell in enumerate(page.cells):
-            # Random ids would make an unchanged page look changed.
-            cell.id = f"cell-{index}"
     return pages

@@ -61,9 +61,6 @@ def _with_current_prose(plan: Plan, executed: NotebookNode) -> NotebookNode:
             cell.metadata["papermill"] = result.metadata["papermill"]
         notebook.cells += [cell, *injected] if is_parameters(cell) else [cell]
     notebook.cells[1:1] = _notice(plan)
-    for index, cell in enumerate(notebook.cells):
-        # Random ids would make an unchanged page look changed.
-        cell.id = f"cell-{index}"
     return notebook
 
 
