@@ -49,6 +49,14 @@ def test_a_run_resumes_and_replays(tmp_path, folder_of, study):
     assert study == "reasoning" or replay(run.but(seed=1, draw=[1]), whole)[1] > run.tolerance
 
 
+def test_heads_can_be_given_as_a_list(folder_of):
+    run = study_run("holding", folder_of("gpt2"), size=1, draws=1)
+    as_list, as_tuple = (run.but(reward=heads).rows("cpu", live=True) for heads in ([1, 2], (1, 2)))
+    assert as_list.tables.keys() == as_tuple.tables.keys() != set()
+    for name, table in as_tuple.tables.items():
+        pd.testing.assert_frame_equal(as_list[name], table)
+
+
 @pytest.mark.parametrize("study", ["vote", "matching"])
 def test_checkpoints_of_the_last_release_resume(tmp_path, folder_of, study):
     name = folder_of("gpt2")

@@ -65,7 +65,10 @@ def _started(
 
 
 def _part(draw: int | str, folder: Path, device: torch.device, **settings: Any) -> dict[str, Any]:
-    return _started(folder, device, **settings)(draw)
+    hashable = {
+        name: tuple(one) if isinstance(one, list) else one for name, one in settings.items()
+    }
+    return _started(folder, device, **hashable)(draw)
 
 
 def _sample(run: Run, _: Recording, random: Random) -> Tables:
