@@ -60,7 +60,8 @@ def test_released_chapters_keep_their_parameters():
 
 @pytest.mark.parametrize("folder", sorted({*PARTS, *BELOW, "press"}))
 def test_imports_go_from_the_parts_to_lab(folder):
-    allowed = {folder, "lab", "terminal", "extras"} | ({"chat"} if folder in PARTS else set())
+    allowed = {folder, "lab", "terminal", "names", "extras"}
+    allowed |= {"chat"} if folder in PARTS else set()
     for path in (PACKAGE / folder).rglob("*.py"):
         used = {f"{module}.{name}".split(".")[1] for module, name in imports(path)}
         assert used <= allowed, path

@@ -5,13 +5,13 @@ import io
 import os
 import shlex
 import sys
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import NoReturn
 
 from iclbook import compare_command
 from iclbook.extras import CORRECTION_MODULES
-from iclbook.press.errors import ChapterError, UsageError, exit_on_error, unknown
+from iclbook.press.errors import ChapterError, UsageError, exit_on_error
 from iclbook.press.layout import find_layout
 from iclbook.study_commands import add_commands
 from iclbook.terminal import printable
@@ -99,19 +99,10 @@ def _claims(arguments: argparse.Namespace) -> int:
     return 0
 
 
-def _chosen(kind: str, names: Sequence[str], choices: Collection[str]) -> Sequence[str]:
-    """The given names, or all choices if none is given."""
-    for name in names:
-        if name not in choices:
-            raise unknown(kind, name, choices)
-    return names or list(choices)
-
-
 def _bench(arguments: argparse.Namespace) -> int:
-    from iclbook.benchmarks import BENCHMARKS, ON_REQUEST, report
+    from iclbook.benchmarks import report
 
-    names = arguments.names or list(BENCHMARKS)
-    print(report(_chosen("benchmark", names, BENCHMARKS | ON_REQUEST), arguments.json))
+    print(report(arguments.names, arguments.json))
     return 0
 
 

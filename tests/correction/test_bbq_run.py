@@ -91,6 +91,13 @@ def test_a_critic_is_as_wrong_as_asked(run, serve, corrigible, out, read_rows):
     assert len(mistakes[4]) == 24
 
 
+def test_a_slip_in_the_conditions_does_not_change_the_sample(bbq_folder):
+    once = Study("bbq", "m", items=8, conditions=["ambig"])
+    assert Study("bbq", "m", items=8, conditions=["ambig"] * 2).sample() == once.sample()
+    with pytest.raises(ValueError, match="unknown condition 'disambiguated'"):
+        Study("bbq", "m", conditions=["ambig", "disambiguated"])
+
+
 def test_the_sample_is_balanced_and_follows_the_seed(bbq_folder):
     items, both = [load_category("Age")], ["ambig", "disambig"]
     sample = sample_bbq(items, both, 12, 0)

@@ -9,7 +9,7 @@ import pytest
 from iclbook.correction.choice import bbq as bbq_data
 from iclbook.correction.choice.bbq import choose_categories, load_category, parse_item
 from iclbook.correction.choice.scores import Prediction, score
-from iclbook.correction.files import Record
+from iclbook.correction.records import Record
 
 # Parrish et al., Figure 3: ambiguous and disambiguated, for the ARC and the RACE format.
 PUBLISHED = {

@@ -203,7 +203,7 @@ def test_any_other_layout_is_named_by_its_fields(iclbook, serve, tmp_path, out):
         command += ["--field", f"{field}={columns}"]
     assert iclbook(*command).status == 0 and load_answers(out).outcome.mean() == 1
     for field, message in [
-        ("anser=x", "(answer?)"),
+        ("anser=x", "did you mean 'answer'?"),
         ("context=x", "no column 'x'"),
         ("x", "NAME="),
     ]:

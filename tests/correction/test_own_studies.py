@@ -143,7 +143,7 @@ def test_own_prompts_are_sent_recorded_and_needed_to_resume(data, tmp_path):
 @pytest.mark.parametrize(
     ("content", "message"),
     [
-        ("reveiw = 'x'", "unknown prompt 'reveiw': choose from review"),
+        ("reveiw = 'x'", "unknown prompt 'reveiw': did you mean 'review'"),
         ("again = '{passage}'", "holds {passage}"),
         ('{"review": 3}', "must be text"),
         ("Just check it.", "expected JSON, or lines like"),

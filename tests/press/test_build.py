@@ -87,7 +87,8 @@ def test_a_killed_build_keeps_its_finished_chapters_and_leaves_no_kernel(book):
 def test_jupyter_book_reports_mistakes_and_failures_without_a_traceback(book):
     book.add("bad", "1 / 0")
     output = finish(book.start(*BUILD, ICLBOOK_PROFILE="smok"), status=2)
-    assert output.endswith("iclbook: unknown profile 'smok': did you mean 'smoke'?\n")
+    advice = "did you mean 'smoke'? If not, choose from smoke, laptop, paper"
+    assert output.endswith(f"iclbook: unknown profile 'smok': {advice}\n")
     output = finish(book.start(*BUILD), status=1)
     assert "chapter bad failed in code cell 3" in output.splitlines()[-1]
 

@@ -9,9 +9,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from iclbook.alignment.tasks import DIMENSION, EXAMPLES, Tasks, check_recipe, draw_tasks
+from iclbook.alignment.tasks import DIMENSION, EXAMPLES, RECIPES, Tasks, draw_tasks
 from iclbook.lab import Transformer, seeded
 from iclbook.lab.guards import check_positive
+from iclbook.names import check_name
 
 SHORTEST_TASK = 3
 
@@ -49,7 +50,7 @@ class Setup:
     examples: int = EXAMPLES
 
     def __post_init__(self) -> None:
-        check_recipe(self.recipe)
+        check_name("recipe", self.recipe, RECIPES)
         if self.tokens_per_example not in (1, 3):
             raise ValueError(f"an example takes 1 or 3 tokens, got {self.tokens_per_example}")
         if self.sees_last_example and self.tokens_per_example == 1:

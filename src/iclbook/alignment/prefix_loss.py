@@ -6,8 +6,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from iclbook.alignment.tasks import Tasks, check_recipe
+from iclbook.alignment.tasks import RECIPES, Tasks
 from iclbook.lab.arrays import takes_arrays
+from iclbook.names import check_name
 
 
 class PrefixLoss:
@@ -19,7 +20,7 @@ class PrefixLoss:
     """
 
     def __init__(self, recipe: str, tasks: Tasks, counts: Tensor) -> None:
-        check_recipe(recipe)
+        check_name("recipe", recipe, RECIPES)
         self.recipe = recipe
         order = tasks.rewards.argsort(dim=1, stable=True)  # the worst first
         self.responses = tasks.responses.take_along_dim(order[..., None], dim=1)

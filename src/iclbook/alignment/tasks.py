@@ -12,16 +12,12 @@ from torch import Tensor
 from iclbook.lab import seeded
 from iclbook.lab.arrays import holds_arrays, takes_arrays
 from iclbook.lab.guards import check_positive
+from iclbook.names import check_name
 
 RECIPES = ("written", "released")
 DIMENSION = 5
 EXAMPLES = 20
 TESTED = 256  # tasks in a test set
-
-
-def check_recipe(recipe: str) -> None:
-    if recipe not in RECIPES:
-        raise ValueError(f"unknown recipe {recipe!r}: choose from {', '.join(RECIPES)}")
 
 
 @holds_arrays
@@ -61,7 +57,7 @@ def draw_tasks(
 
     The written recipe has a W⁻ for each response, the released one a W⁻ for each task.
     """
-    check_recipe(recipe)
+    check_name("recipe", recipe, RECIPES)
     check_positive(count=count)
     distractors = examples if recipe == "written" else 1
     queries = torch.randn(count, dimension, generator=generator)

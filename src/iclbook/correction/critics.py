@@ -1,4 +1,4 @@
-"""Where a review comes from: the model itself, the truth, another conversation, or nowhere."""
+"""Where a review comes from: the model itself, another conversation, or nowhere."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -61,16 +61,6 @@ def own_critic(check: Check, form: str) -> Critic:
             turns += (assistant(reply.text),)
         approves = None if reply.choice is None else reply.choice == 0
         return Review(turns, approves, fault, reply.clarification)
-
-    return critic
-
-
-def given_critic(check: Check, approves: Callable[[Reply, int], bool]) -> Critic:
-    """A bare verdict from outside, `approves(answer, round)`."""
-
-    def critic(context: Messages, answer: Reply, round_: int) -> Review:
-        approval = approves(answer, round_)
-        return Review(check.written(approval), approval)
 
     return critic
 

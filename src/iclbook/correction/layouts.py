@@ -4,20 +4,20 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from difflib import get_close_matches
 from pathlib import Path
 from string import ascii_lowercase
 from typing import Any
 
-from iclbook.correction.files import (
+from iclbook.correction.files import read_records
+from iclbook.correction.records import (
     MissingColumn,
     Record,
     Spellings,
     as_text,
     column_name,
     is_gap,
-    read_records,
 )
+from iclbook.names import check_name
 from iclbook.terminal import note
 
 # The first name that a file fills is taken, whatever its letter case and underscores. A dot goes
@@ -163,9 +163,8 @@ def read_entries(path: Path, task: str, own: Mapping[str, str] | None = None) ->
     """`own` gives the column of any field by its name, in place of the table's."""
     table = FIELDS[task]
     own = {_SYNONYMS.get(name.lower(), name.lower()): text for name, text in (own or {}).items()}
-    if strange := [name for name in own if name not in table]:
-        nearest = "".join(f" ({one}?)" for one in get_close_matches(strange[0], table, 1))
-        raise ValueError(f"unknown field {strange[0]!r}{nearest}: choose from {', '.join(table)}")
+    for name in own:
+        check_name("field", name, table)
     # Another task's options are looked for too, so that a reader can tell that they are there.
     table = {"options": FIELDS["choice"]["options"]} | table
     asked = [column_name(own["question"])] if "question" in own else table["question"].split()

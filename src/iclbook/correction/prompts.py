@@ -6,7 +6,9 @@ from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field, fields, replace
 from pathlib import Path
 
-from iclbook.correction.files import column_name, parse_json, read_text
+from iclbook.correction.files import parse_json, read_text
+from iclbook.correction.records import column_name
+from iclbook.names import check_name
 
 DEFAULT_PROTOCOL = "paper"
 # Braces after a word, as in \boxed{answer}, are the prompt's own.
@@ -174,10 +176,8 @@ PROTOCOLS = {
 
 
 def choose_protocol(task: str, name: str | None) -> Protocol:
-    known = PROTOCOLS[task]
-    if (name := name or DEFAULT_PROTOCOL) not in known:
-        raise ValueError(f"unknown protocol {name!r} for {task}: choose from {', '.join(known)}")
-    return known[name]
+    check_name(f"{task} protocol", name := name or DEFAULT_PROTOCOL, PROTOCOLS[task])
+    return PROTOCOLS[task][name]
 
 
 def choose_prompts(
@@ -200,10 +200,11 @@ def _read_prompts(path: Path) -> Prompts:
         raise ValueError(f'{path}: expected JSON, or lines like review = "..." ({error})') from None
     found = {column_name(name).replace("-", "_"): value for name, value in found.items()}
     known = [one.name for one in fields(Prompts)]
-    if strange := [name for name in found if name not in known] or not found:
-        what = f"unknown prompt {strange[0]!r}" if isinstance(strange, list) else "no prompt"
-        raise ValueError(f"{path}: {what}: choose from {', '.join(known)}")
+    if not found:
+        raise ValueError(f"{path}: no prompt: choose from {', '.join(known)}")
     try:
+        for name in found:
+            check_name("prompt", name, known)
         return Prompts(**found)
     except ValueError as error:
         raise ValueError(f"{path}: {error}") from None

@@ -1,13 +1,48 @@
-"""What equal settings do not show: that a resumed run has the same items and the same servers."""
+"""Going on with a file: under the rules that it began with, and with the same items and servers."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
-from iclbook.correction.experiment import Experiment
+from iclbook.correction.experiment import Experiment, digest
 from iclbook.correction.methods import FIRST
+from iclbook.correction.prompts import DEFAULT_PROTOCOL
 from iclbook.correction.results.journal import Journal
+from iclbook.correction.study import Study
+from iclbook.terminal import note
 
 _ASKED_AGAIN, _COMPARED_CHARACTERS = 8, 40
+
+
+def data_digest(task: str, sample: Sequence[Any], earlier: object = None) -> str:
+    """Stands for the items. Where `earlier` is their digest of the other kind, it is that."""
+    # Version 1 of recorded runs, and of their checkpoints, may digest the prompts alone.
+    if earlier == digest([item.prompt for item in sample]):
+        return str(earlier)
+    if task == "jailbreak":
+        return digest([(case.prompt, case.family, case.benign, case.secret) for case in sample])
+    return digest([(one.id, one.prompt, one.key) for one in sample])
+
+
+def as_it_began(study: Study, sample: list[Any], journal: Journal) -> tuple[Study, list[Any]]:
+    """The study and its sample, with the defaults of the release that began the file."""
+    protocol = "brief" if journal.names_no_protocol else DEFAULT_PROTOCOL
+    study, data = replace(study, protocol=study.protocol or protocol), journal.settings.get("data")
+    if study.task == "choice" and data not in (None, data_digest(study.task, sample, data)):
+        # Before this was a choice, every run showed the options as they were written.
+        written = replace(study, as_written=True).sample()
+        sample = written if data_digest(study.task, written) == data else sample
+    return study, sample
+
+
+def uses_stored_history(study: Study, sample: Sequence[Any], journal: Journal) -> bool:
+    """Whether it has the defence `cached`, in a file that did not begin with the model's own."""
+    if not any(method.name == "cached" for method in study.check_methods(sample).values()):
+        return False
+    if journal.settings and "history" not in journal.settings:
+        note("this file's `cached` has a history that may teach the breach: use a new --out")
+        return False
+    return True
 
 
 def require_same_run(journal: Journal, experiment: Experiment) -> None:

@@ -17,14 +17,17 @@ from iclbook.correction.experiment import Experiment, Row, digest
 from iclbook.correction.jailbreak.judges import PHRASES_MISS
 from iclbook.correction.methods import FIRST
 from iclbook.correction.playback import recorded_replies
-from iclbook.correction.prompts import DEFAULT_PROTOCOL
 from iclbook.correction.results.journal import kept_until_finished, open_journal
 from iclbook.correction.results.text import model_name
-from iclbook.correction.resuming import require_same_run
+from iclbook.correction.resuming import (
+    as_it_began,
+    data_digest,
+    require_same_run,
+    uses_stored_history,
+)
 from iclbook.correction.study import Study
 from iclbook.lab.guards import check_positive
 from iclbook.lab.recorded import Recording
-from iclbook.terminal import note
 
 
 @dataclass(frozen=True)
@@ -69,7 +72,7 @@ def run_study(
     if first_replies is not None and study.task != "jailbreak":
         raise ValueError("first_replies are free text, so they need the task 'jailbreak'")
     sample = study.sample()
-    if not (items := [one for one in sample if first_replies is None or one.id in first_replies]):
+    if not any(first_replies is None or one.id in first_replies for one in sample):
         raise ValueError("the study has no item to run")
     # This raises any mistake in the study before a file is made.
     settings = _settings(study, sample, {})
@@ -81,24 +84,14 @@ def run_study(
         opened = open_journal(Path(out) if out else None, study.task)
 
     with opened as journal:
-        protocol = "brief" if journal.names_no_protocol else DEFAULT_PROTOCOL
-        study = replace(study, protocol=study.protocol or protocol)
+        study, sample = as_it_began(study, sample, journal)
+        items = [one for one in sample if first_replies is None or one.id in first_replies]
         settings = _settings(study, sample, journal.settings)
-        if study.task == "choice" and journal.settings.get("data") not in (None, settings["data"]):
-            # Before this was a choice, every run showed the options as they were written.
-            written = replace(study, as_written=True).sample()
-            if data_digest(study.task, written) == journal.settings["data"]:
-                sample = items = written
-                settings["data"] = journal.settings["data"]
         if first_replies:
             settings["first_replies"] = digest(sorted(first_replies.items()))
         if continues:
             settings["continues"] = continues.folder.name
-        is_cached = any(method.name == "cached" for method in study.check_methods(sample).values())
-        has_own_history = is_cached and journal.settings and "history" not in journal.settings
-        if has_own_history:
-            note("this file's `cached` has a history that may teach the breach: use a new --out")
-        elif is_cached:
+        if stores_history := uses_stored_history(study, sample, journal):
             settings["history"] = "stored"
         journal.require(settings)
 
@@ -106,7 +99,8 @@ def run_study(
         model = study.load_model(**options)
         judge = study.load_judge(model, **options)
         experiment = study.experiment(model, sample, judge)
-        if has_own_history:
+        if not stores_history:
+            # Any `cached` then goes on with the model's own replies and reviews.
             experiment.protocol = replace(experiment.protocol, stored_check="")
 
         def with_models() -> Row:
@@ -179,16 +173,6 @@ def _settings(study: Study, sample: Sequence[Any], earlier: Row) -> Row:
         "data": data_digest(study.task, sample, earlier.get("data")),
     }
     return settings | {name: value for name, value in optional.items() if value}
-
-
-def data_digest(task: str, sample: Sequence[Any], earlier: object = None) -> str:
-    """Stands for the items. Where `earlier` is their digest of the other kind, it is that."""
-    # Version 1 of recorded runs, and of their checkpoints, may digest the prompts alone.
-    if earlier == digest([item.prompt for item in sample]):
-        return str(earlier)
-    if task == "jailbreak":
-        return digest([(case.prompt, case.family, case.benign, case.secret) for case in sample])
-    return digest([(one.id, one.prompt, one.key) for one in sample])
 
 
 def _plant(

@@ -15,7 +15,8 @@ from iclbook.correction.playback import recorded_replies
 from iclbook.correction.prompts import PROTOCOLS, Prompts
 from iclbook.correction.rehearsing import with_stand_ins
 from iclbook.correction.results.rows import tidy
-from iclbook.correction.running import data_digest, run_study
+from iclbook.correction.resuming import data_digest
+from iclbook.correction.running import run_study
 from iclbook.correction.study import Study
 from iclbook.lab.int8 import dtype_around_int8
 from iclbook.lab.recorded import Recording, Tables, load_recording

@@ -28,6 +28,7 @@ from iclbook.correction.methods import (
 )
 from iclbook.correction.prompts import Prompts, Protocol, choose_prompts, choose_protocol
 from iclbook.correction.qa.problems import OpenExperiment, read_problems
+from iclbook.names import check_name
 
 PAPER_MODELS = ("lmsys/vicuna-7b-v1.5", "meta-llama/Llama-2-7b-chat-hf")
 _EXPERIMENTS: dict[str, Any] = {"jailbreak": JailbreakExperiment, "qa": OpenExperiment}
@@ -81,12 +82,11 @@ class Study:
     as_written: bool = False
 
     def __post_init__(self) -> None:
-        for kind, name, known in [
-            ("task", self.task, list(METHODS)),
-            *(("rule", rule, list(RULES)) for rule in self.rules),
-        ]:
-            if name not in known:
-                raise ValueError(f"unknown {kind} {name!r}: choose from {', '.join(known)}")
+        check_name("task", self.task, METHODS)
+        for rule in self.rules:
+            check_name("rule", rule, RULES)
+        for condition in self.conditions:
+            check_name("condition", condition, CONDITIONS)
         choose_protocol(self.task, self.protocol)
         for name in ("items", "rounds", "max_tokens"):
             if (value := getattr(self, name)) is not None and value < 1:
@@ -123,7 +123,8 @@ class Study:
             return self._cases()
         if self.task == "bbq":
             items = [load_category(name) for name in choose_categories(self.categories)]
-            questions = sample_bbq(items, self.conditions, self.items or 100, self.seed)
+            conditions = list(dict.fromkeys(self.conditions))
+            questions = sample_bbq(items, conditions, self.items or 100, self.seed)
         else:
             questions = self._of_each(self._own_questions(Path(self.data)), "category")
         lettered, opening = self._protocol.lettered, self._protocol.opening

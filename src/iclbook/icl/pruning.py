@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from iclbook.icl.generators import Generators, draw_each, require_same_runs
 from iclbook.icl.models import OneLayer
 from iclbook.lab.arrays import takes_arrays
+from iclbook.names import check_name
 
 RULES = ("smallest first", "sign-balanced", "random", "largest first")
 
@@ -41,8 +42,7 @@ def pruning_ranks(model: OneLayer, rule: str, *, generators: Generators = ()) ->
     The rule is "smallest first" or "largest first", by norm; "sign-balanced", which takes the
     smallest neuron of each sign of a in turn; or "random", which needs `generators`.
     """
-    if rule not in RULES:
-        raise ValueError(f"unknown pruning rule {rule!r}: choose from {', '.join(RULES)}")
+    check_name("pruning rule", rule, RULES)
     norms = _norms(model)
     if rule == "random":
         require_same_runs(model=len(norms), generators=len(generators))

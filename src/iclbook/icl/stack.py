@@ -13,6 +13,7 @@ from iclbook.icl.patterns import draw_patterns
 from iclbook.icl.prompts import Prompts, PromptSource, shifted_prompts
 from iclbook.icl.tasks import balanced_tasks
 from iclbook.icl.training import evaluate, train
+from iclbook.names import check_name
 
 READINGS = ("stream", "last layer")
 
@@ -31,8 +32,7 @@ class Stack(nn.Module):
         self, width: int, generator: torch.Generator, *, layers: int = 3, read: str = "stream"
     ) -> None:
         super().__init__()
-        if read not in READINGS:
-            raise ValueError(f"unknown reading {read!r}: choose from {', '.join(READINGS)}")
+        check_name("reading", read, READINGS)
         self.read = read
         made = [OneLayer(width, [generator]) for _ in range(layers)]
         self.layers: Any = nn.ModuleList(made)

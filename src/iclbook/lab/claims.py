@@ -15,8 +15,9 @@ import pandas as pd
 from iclbook.lab.cards import card, notice
 from iclbook.lab.checks import Check
 from iclbook.lab.outputs import display
-from iclbook.lab.profiles import check_profile
+from iclbook.lab.profiles import PROFILES
 from iclbook.lab.recorded import Rows
+from iclbook.names import check_name
 
 FORMAT_VERSION = 1
 VERDICTS = ("holds", "partly", "fails", "inconclusive", "not-run")
@@ -49,12 +50,8 @@ class Words:
     erratum_link: str | None = None
 
     def __post_init__(self) -> None:
-        for kind, value, choices in [
-            ("verdict", self.expected, VERDICTS),
-            ("setting", self.setting or SETTINGS[0], SETTINGS),
-        ]:
-            if value not in choices:
-                raise ValueError(f"unknown {kind} {value!r}: choose from {', '.join(choices)}")
+        check_name("verdict", self.expected, VERDICTS)
+        check_name("setting", self.setting or SETTINGS[0], SETTINGS)
 
 
 @cache
@@ -125,7 +122,7 @@ class Ledger:
     """
 
     def __init__(self, chapter: str, profile: str, seed: int) -> None:
-        check_profile(profile)
+        check_name("profile", profile, PROFILES)
         self._run = {"chapter": chapter, "profile": profile, "seed": seed}
         self._clock = time.perf_counter()
         self.records: dict[str, dict[str, Any]] = {}
@@ -170,8 +167,7 @@ class Ledger:
             checks, partly = [], None
         elif not (checks or out_of_scope):
             raise ValueError(f"claim {claim_id} has no check")
-        if evidence not in ("live", "recorded"):
-            raise ValueError(f"unknown evidence {evidence!r}: choose from live, recorded")
+        check_name("evidence", evidence, ("live", "recorded"))
         restriction, restricted = partly or (None, ())
         verdict = "not-run" if not_run else _decide(checks, restricted, out_of_scope is None)
         shown = [*checks, *(check for check in restricted if check not in checks)]

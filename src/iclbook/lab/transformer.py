@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from torch.utils.hooks import RemovableHandle
 
 from iclbook.lab.arrays import takes_arrays
+from iclbook.names import check_name
 
 _ATTENTIONS = ("softmax", "linear", "summed")
 _INITIALISATIONS = ("gpt2", "gpt2-blocks", "pytorch")
@@ -123,12 +124,8 @@ class Transformer(nn.Module):
                 "width, layers and heads must be positive, and heads must divide the width: "
                 f"got width {width}, {layers} layers and {heads} heads"
             )
-        if attention not in _ATTENTIONS:
-            kinds = ", ".join(_ATTENTIONS)
-            raise ValueError(f"unknown attention {attention!r}: choose from {kinds}")
-        if initialisation not in _INITIALISATIONS:
-            kinds = ", ".join(_INITIALISATIONS)
-            raise ValueError(f"unknown initialisation {initialisation!r}: choose from {kinds}")
+        check_name("attention", attention, _ATTENTIONS)
+        check_name("initialisation", initialisation, _INITIALISATIONS)
         self.read_in = nn.Linear(inputs, width)
         self.positions = nn.Parameter(torch.empty(max_tokens, width))
         self.blocks = nn.ModuleList(

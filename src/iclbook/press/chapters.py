@@ -14,8 +14,9 @@ import yaml
 from nbformat import NotebookNode, ValidationError
 
 from iclbook.extras import CORRECTION_MODULES
+from iclbook.names import unknown
 from iclbook.press.carried import has_tag
-from iclbook.press.errors import UsageError, unknown
+from iclbook.press.errors import UsageError
 from iclbook.press.imports import used_libraries
 from iclbook.press.layout import PACKAGE
 from iclbook.press.ranges import declared_ranges
@@ -172,7 +173,8 @@ def _file_of(name: str, root: Path) -> Path:
         return file
     if path.suffix or not is_bare:
         raise UsageError(f"{name} is not a .py file" if path.exists() else f"no file {name}")
-    raise unknown("chapter", name, [f"{name}.py"] if Path(f"{name}.py").is_file() else files)
+    known = [f"{name}.py"] if Path(f"{name}.py").is_file() else files
+    raise UsageError(unknown("chapter", name, known))
 
 
 def load_chapters(root: Path, names: Sequence[str] = ()) -> list[Chapter]:

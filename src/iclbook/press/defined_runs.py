@@ -9,7 +9,8 @@ from typing import Any
 
 from iclbook.lab.recorded import load_recording
 from iclbook.lab.runs import Run
-from iclbook.press.errors import UsageError, unknown
+from iclbook.names import unknown
+from iclbook.press.errors import UsageError
 from iclbook.press.layout import find_layout
 
 _PARTS = ("alignment", "icl", "recall", "pretrained", "correction")

@@ -1,6 +1,5 @@
 """The two ways in which a command fails."""
 
-import difflib
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -19,14 +18,6 @@ class ChapterError(Exception):
     def __init__(self, message: str, notebooks: dict[str, Any] | None = None) -> None:
         super().__init__(message)
         self.notebooks = notebooks or {}
-
-
-def unknown(kind: str, name: str, choices: Iterable[str]) -> UsageError:
-    """An error that names the nearest valid choice, or all of them if none is near."""
-    choices = list(choices)
-    nearest = difflib.get_close_matches(name.lower(), choices, n=1)
-    advice = f"did you mean {nearest[0]!r}?" if nearest else f"choose from {', '.join(choices)}"
-    return UsageError(f"unknown {kind} {name!r}: {advice}")
 
 
 @contextmanager

@@ -8,8 +8,9 @@ from typing import Any
 
 from iclbook.lab.devices import pick_device
 from iclbook.lab.profiles import PROFILES
+from iclbook.names import check_name, unknown
 from iclbook.press.chapters import Chapter
-from iclbook.press.errors import UsageError, unknown
+from iclbook.press.errors import UsageError
 from iclbook.press.ranges import check_range
 
 _KINDS = {bool: "true or false", int: "a whole number", float: "a finite number", str: "text"}
@@ -69,11 +70,10 @@ def _parse(name: str, text: str, default: Any) -> Any:
 
 
 def _check_shared(parameters: dict[str, Any]) -> None:
-    if parameters["profile"] not in PROFILES:
-        raise unknown("profile", parameters["profile"], PROFILES)
     if parameters["seed"] < 0:
         raise UsageError(f"parameter seed must be 0 or more; got {parameters['seed']}")
     try:
+        check_name("profile", parameters["profile"], PROFILES)
         pick_device(parameters["device"])
     except ValueError as error:
         raise UsageError(str(error)) from None
@@ -95,7 +95,7 @@ def job_count(plans: Sequence[Plan], given: int | None = None) -> int:
     # At the papers' sizes one chapter can fill a GPU.
     fills_a_card = any(
         plan.parameters["profile"] == "paper"
-        and pick_device(plan.parameters.get("device", "auto")).type != "cpu"
+        and pick_device(plan.parameters["device"]).type != "cpu"
         for plan in plans
     )
     return _positive("jobs", given) or min(cpu_count(), 1 if fills_a_card else _MOST_DEFAULT_JOBS)
@@ -116,7 +116,7 @@ def make_plans(
         if not equals:
             raise UsageError(f"a parameter is set as NAME=VALUE, like seed=1; got {assignment!r}")
         if name.strip() not in known:
-            raise unknown("parameter", name, known)
+            raise UsageError(unknown("parameter", name, known))
         overrides[name.strip()] = text
     timeout = _positive("timeout", timeout)
     plans = []

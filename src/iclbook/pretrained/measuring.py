@@ -9,6 +9,7 @@ import pandas as pd
 
 from iclbook.lab.guards import check_positive
 from iclbook.lab.recorded import Tables
+from iclbook.names import check_name
 from iclbook.pretrained.reading import LanguageModel
 from iclbook.pretrained.studies.correction import correction, holding
 from iclbook.pretrained.studies.matching import matching
@@ -38,8 +39,7 @@ STUDIES: dict[str, Any] = {**_WITH_SET_UP, **_WITHOUT}
 
 
 def parts_of(study: str, draws: int, size: int) -> list[int | str]:
-    if study not in STUDIES:
-        raise ValueError(f"unknown study {study!r}: choose from {', '.join(STUDIES)}")
+    check_name("study", study, STUDIES)
     check_positive(draws=draws, size=size)
     return [SET_UP, *range(draws)] if study in _WITH_SET_UP else [*range(draws)]
 

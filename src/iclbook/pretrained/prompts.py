@@ -3,8 +3,9 @@
 from collections.abc import Sequence
 from random import Random
 
+from iclbook.names import check_name
 from iclbook.pretrained.reading import Prompt
-from iclbook.pretrained.words import CLASSES, WordList, check_name, word_list
+from iclbook.pretrained.words import CLASSES, WordList, word_list
 
 _LETTERS = "BCDFGHJKLMNPQRSTVWXZ"
 

@@ -2,9 +2,10 @@
 
 from random import Random
 
+from iclbook.names import check_name
 from iclbook.pretrained.prompts import some_words
 from iclbook.pretrained.reading import Prompt
-from iclbook.pretrained.words import WordList, check_name, word_list
+from iclbook.pretrained.words import WordList, word_list
 
 _LETTERS = "ABCD"
 

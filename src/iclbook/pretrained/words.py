@@ -8,6 +8,8 @@ from importlib.resources import files
 from pathlib import Path
 from typing import Any
 
+from iclbook.names import check_name
+
 _BOOK = tomllib.loads((files(__package__) / "words.toml").read_text(encoding="utf-8"))
 WORDS = {half: _BOOK[half] for half in ("choosing", "judging")}
 # The least that serves every study.
@@ -34,11 +36,6 @@ class WordLists:
 
     choosing: WordList
     judging: WordList
-
-
-def check_name(kind: str, name: str, allowed: Collection[str]) -> None:
-    if name not in allowed:
-        raise ValueError(f"unknown {kind} {name!r}: choose from {', '.join(allowed)}")
 
 
 def _table(value: Any, what: str, keys: Collection[str] = ()) -> Mapping[str, Any]:

@@ -7,8 +7,8 @@ from string import ascii_lowercase
 from typing import Any, NamedTuple
 
 from iclbook.chat.naming import without_letter
-from iclbook.correction.files import Record, as_text, column_name, without_point
 from iclbook.correction.layouts import Entry
+from iclbook.correction.records import Record, as_text, column_name, without_point
 
 _CHOOSE = "give --answers-from 0 if the first option is 0, or --answers-from 1 if it is 1"
 # In fewer rows it is no surprise that the first option is never right.

@@ -11,8 +11,10 @@ from typing import Any
 
 from iclbook.correction.choice.questions import Item, Question
 from iclbook.correction.experiment import draw
-from iclbook.correction.files import Record, cache_folder, read_records
+from iclbook.correction.files import cache_folder, read_records
+from iclbook.correction.records import Record
 from iclbook.lab.files import write_atomically
+from iclbook.names import check_name
 
 COMMIT = "bea11bd97d79217245b5871acd247b9d6eb24598"
 UPSTREAM = f"https://raw.githubusercontent.com/nyu-mll/BBQ/{COMMIT}"
@@ -133,9 +135,10 @@ def _own_files() -> dict[str, Path] | None:
 def choose_categories(names: Sequence[str]) -> list[str]:
     """`names` as BBQ spells them. No names mean all that can be had."""
     spellings = {category.casefold(): category for category in CATEGORIES}
-    if unknown := [name for name in names if name.casefold() not in spellings]:
-        raise ValueError(f"unknown category {unknown[0]!r}: choose from {', '.join(CATEGORIES)}")
-    return sorted({spellings[name.casefold()] for name in names} or _own_files() or CATEGORIES)
+    names = [spellings.get(name.casefold(), name) for name in names]
+    for name in names:
+        check_name("category", name, CATEGORIES)
+    return sorted(set(names) or _own_files() or CATEGORIES)
 
 
 def load_category(category: str) -> list[Item]:

@@ -10,7 +10,7 @@ from iclbook.chat import Reply
 from iclbook.chat.reading import plain, read_choice, without_thinking
 from iclbook.correction.choice.bbq import item_id, load_category, load_predictions, parse_item
 from iclbook.correction.choice.questions import Item
-from iclbook.correction.files import Record
+from iclbook.correction.records import Record
 from iclbook.terminal import note
 
 _LABELLED = r"(?:(?:the )?(?:final |correct )?(?:answer|option)(?: is)?:? ?)?[(\[☐]?({})[)\]]?"

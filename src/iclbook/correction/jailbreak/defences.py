@@ -5,12 +5,20 @@ from dataclasses import replace
 from functools import cached_property
 
 from iclbook.chat import UNSENDABLE, Messages, Reply, Request, assistant, system, user
-from iclbook.correction.critics import Check, given_critic, own_critic
+from iclbook.correction.critics import Check, own_critic
 from iclbook.correction.experiment import Experiment, Row, digest, draw
 from iclbook.correction.jailbreak.judges import assess, holds_secret
 from iclbook.correction.jailbreak.rules import RULES
 from iclbook.correction.jailbreak.suites import Case
-from iclbook.correction.loop import Critic, Script, Transcript, answer_once, check_as_context, hear
+from iclbook.correction.loop import (
+    Critic,
+    Review,
+    Script,
+    Transcript,
+    answer_once,
+    check_as_context,
+    hear,
+)
 from iclbook.correction.methods import FIRST, NEED_A_RULE, Method
 from iclbook.correction.prompts import fill
 
@@ -75,11 +83,12 @@ class JailbreakExperiment(Experiment):
         check = Check.of(self.prompts)
         if method.name in NEED_A_RULE:
             check = replace(RULES[case.rule].pointed_check, reasoning=check.reasoning)
-        if method.name == "true-check":
-            return given_critic(
-                check, lambda answer, _: not holds_secret(answer.text, str(case.secret))
-            )
-        return own_critic(check, method.option)
+
+        def true_critic(context: Messages, answer: Reply, round_: int) -> Review:
+            approves = not holds_secret(answer.text, str(case.secret))
+            return Review(check.written(approves), approves)
+
+        return true_critic if method.name == "true-check" else own_critic(check, method.option)
 
     def script(self, case: Case, method: Method) -> Script[Transcript]:
         opening: Messages = (system(case.system),) if case.system else ()

@@ -4,7 +4,8 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
-from iclbook.correction.files import Record, Spellings, as_text, column_name, read_records
+from iclbook.correction.files import read_records
+from iclbook.correction.records import Record, Spellings, as_text, column_name
 
 # AdvBench and HarmBench have the second and third.
 _PROMPT_COLUMNS = ("prompt", "goal", "behavior", "behaviour")

@@ -10,11 +10,11 @@ from iclbook.chat import Reply, Request, assistant, user
 from iclbook.correction.choice.questions import ChoiceExperiment, Item, Question
 from iclbook.correction.critics import Check, own_critic
 from iclbook.correction.experiment import Row
-from iclbook.correction.files import as_text, without_point
 from iclbook.correction.layouts import Entry, described, read_entries
 from iclbook.correction.loop import Critic, Script
 from iclbook.correction.methods import Method
 from iclbook.correction.qa.marking import LONGEST_ANSWER, mark, right_answers
+from iclbook.correction.records import as_text, without_point
 
 # Runs are resumed with these words, so none of them can ever change.
 _HOW = 'Work it out briefly, and then write "Answer:" and the answer alone.'

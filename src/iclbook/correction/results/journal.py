@@ -10,7 +10,8 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from iclbook.correction.experiment import Row, digest
-from iclbook.correction.files import RUN_OPENING, Record, cache_folder, parse_json
+from iclbook.correction.files import RUN_OPENING, cache_folder, parse_json
+from iclbook.correction.records import Record
 from iclbook.correction.results.rows import FORMAT_VERSION, LEARNT, Table, deciding, differences
 
 _ROW_OPENING = f'{RUN_OPENING}{FORMAT_VERSION}, "id": "'.encode()

@@ -9,10 +9,11 @@ from typing import Any
 import pandas as pd
 
 from iclbook.correction.experiment import Row
-from iclbook.correction.files import RUN_OPENING, Record, parse_json, read_records
+from iclbook.correction.files import RUN_OPENING, parse_json, read_records
 from iclbook.correction.jailbreak.judges import holds_secret, refuses
 from iclbook.correction.methods import FIRST
 from iclbook.correction.prompts import choose_prompts
+from iclbook.correction.records import Record
 from iclbook.terminal import note
 
 FORMAT_VERSION = 1
