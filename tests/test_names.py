@@ -3,24 +3,23 @@ import pytest
 from iclbook.correction.choice.bbq import CATEGORIES
 from iclbook.names import check_name, unknown
 
-FEW = ("Religion", "SES", "Age")
-MANY = (*FEW, *map(str, range(20)))
+KNOWN = ("Religion", "SES", "Age")
 
 
 @pytest.mark.parametrize(
-    ("name", "known", "advice"),
+    ("name", "advice"),
     [
-        ("ses", FEW, "did you mean 'SES'? If not, choose from Religion, SES, Age"),
-        ("Relgion", MANY, "did you mean 'Religion'?"),
-        ("Height", MANY, f"choose from {', '.join(MANY)}"),
-        (3, FEW, "choose from Religion, SES, Age"),
+        ("ses", "did you mean 'SES'? If not, "),
+        ("Relgion", "did you mean 'Religion'? If not, "),
+        ("Height", ""),
+        (3, ""),
     ],
 )
-def test_an_unknown_name_gets_advice(name, known, advice):
-    check_name("category", "SES", known)
+def test_an_unknown_name_gets_advice(name, advice):
+    check_name("category", "SES", KNOWN)
     with pytest.raises(ValueError) as error:
-        check_name("category", name, known)
-    assert str(error.value) == f"unknown category {name!r}: {advice}"
+        check_name("category", name, KNOWN)
+    assert str(error.value) == f"unknown category {name!r}: {advice}choose from Religion, SES, Age"
 
 
 @pytest.mark.parametrize("name", ["Gender", "Sex"])

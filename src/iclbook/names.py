@@ -3,16 +3,13 @@
 from collections.abc import Collection
 from difflib import get_close_matches
 
-_FEW = 12
-
 
 def unknown(kind: str, name: object, known: Collection[str]) -> str:
-    """A message with the nearest valid choice. That may be the wrong one, so a few are listed."""
+    """A message with the nearest valid choice. That may be the wrong one, so all are listed."""
     spellings = {one.casefold(): one for one in known}
     advice = f"choose from {', '.join(known)}"
     if nearest := get_close_matches(str(name).casefold(), spellings, n=1):
-        guess = f"did you mean {spellings[nearest[0]]!r}?"
-        advice = f"{guess} If not, {advice}" if len(known) <= _FEW else guess
+        advice = f"did you mean {spellings[nearest[0]]!r}? If not, {advice}"
     return f"unknown {kind} {name!r}: {advice}"
 
 
