@@ -95,7 +95,7 @@ if profile == "paper":
     source = RUNS["source-as-released"].but(seed=range(10 + 5 * seed, 15 + 5 * seed))
     evidence = dict.fromkeys(released_variants(), source.rows(device, live=True))
 else:
-    recordings = {"full": "full", "depth 10": "10-layers", "depth 5": "5-layers"}
+    recordings = {"full": "full"} | {f"depth {n}": f"{n}-layers" for n in (15, 10, 5)}
     recordings |= {"linear": "linear", "1 head": "1-head", "no feed-forward": "no-feed-forward"}
     evidence = {one: RUNS[f"released-{name}"].rows(device) for one, name in recordings.items()}
 
@@ -153,15 +153,16 @@ drawn = pd.concat(drawn, names=["whose"]).reset_index("whose")
 show(
     fig,
     "Error against the number of examples in four panels, with our curves as lines and the published "
-    "ones as open markers. The full model, ten layers and one head follow the published shapes. Our "
-    "five layers and our linear attention end far below the published ones.",
+    "ones as open markers. Twenty, fifteen and ten layers and one head follow the published shapes. "
+    "Our five layers and our linear attention end far below the published ones.",
     drawn[["whose", "series", unit, "examples", "error"]],
 )
 
 # %% [markdown]
 # Lines are ours, and open markers are the paper's. Blue is the full model, and orange the one that the
-# paper finds wanting. After the first few examples, the full model and ten layers run close to the published curves. So does one
-# head, which starts far behind and catches up. But our five layers do as well as ten, where the
+# paper finds wanting. After the first few examples, twenty, fifteen and ten layers run close to the
+# published curves. So does one head, which starts far behind and catches up.
+# But our five layers do as well as ten, where the
 # paper's stay far above. Our linear attention and our model without feed-forward layers are as flat as
 # theirs, but end well below them.
 #
@@ -284,7 +285,7 @@ show(
 )
 
 # %% tags=["hide-input"]
-loss = training.pivot_table("loss", "step", "variant")
+loss = stacked("losses").pivot_table("loss", "step", "variant")
 halfway = (mean_loss + loss["full"].iloc[-1]) / 2
 leaves = {
     variant: f"by step {down.idxmax():,}" if down.any() else "never"
@@ -292,7 +293,8 @@ leaves = {
 }
 say(
     f"""Colours match across the two panels. A model has left this *plateau* once its loss is halfway down to
-    the full model's last. Twenty layers get there {leaves["full"]}, ten {leaves["depth 10"]}, five {leaves["depth 5"]}, one head
+    the full model's last. Twenty layers get there {leaves["full"]}, fifteen (not drawn)
+    {leaves["depth 15"]}, ten {leaves["depth 10"]}, five {leaves["depth 5"]}, one head
     {leaves["1 head"]}, the model without feed-forward layers {leaves["no feed-forward"]}, and linear attention
     {leaves["linear"]}.
 
@@ -306,15 +308,16 @@ say(
 # a reward. Our criterion misses that, because on this recipe a good average has nearly the error of a
 # good ranker.
 #
-# In these runs, what depth buys is a shorter wait. The plateau also makes the error at a fixed step a matter of timing. A model that leaves it a little
-# later is tested on its way down, and looks much worse. That would fit the paper's five layers, and its
-# panel f: our own model without feed-forward layers leaves only just before step 2,500, at which they test. But
+# In these runs, what depth buys is a shorter wait. The plateau also makes the error at a fixed step a
+# matter of timing. A model that leaves it a little later is tested on its way down, and looks much
+# worse. That would fit the paper's five layers, and its panel f: our own model without feed-forward
+# layers leaves only just before step 2,500, at which they test. But
 # the authors released neither weights nor training curves, so we cannot tell whether theirs were
 # late, and one seed cannot say how often ours would be.
 #
 # ## What differs from the source
 #
-# - **We have not run 15 layers, nor 4 and 6 heads.** The figure has only the paper's values for them. The
+# - **We have not run 4 and 6 heads.** The figure has only the paper's values for them. The
 #   `paper` profile trains all nine models under five seeds. It needs a GPU, and we have not run it.
 # - **We judge at step 3,000.** The authors' evaluation loads the last state that their training saves,
 #   that of step 2,500. The [checks](checks/ablations.ipynb) show that step too.

@@ -58,6 +58,7 @@ _EXPERIMENTS = {
     "released-5-layers": _as_released("depth 5"),
     "released-5-layers-longer": _as_released("depth 5", (2500, 3000, 4500, 6000, 7500), steps=9000),
     "released-10-layers": _as_released("depth 10"),
+    "released-15-layers": _as_released("depth 15"),
     "released-1-head": _as_released("1 head"),
     "released-3-layers-fresh": Experiment(
         variants={"full": replace(_THREE_TOKENS, steps=1600)}, seeds=range(40, 60), noises=_NOISES
