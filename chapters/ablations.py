@@ -311,7 +311,7 @@ say(
 # In these runs, what depth buys is a shorter wait. The plateau also makes the error at a fixed step a
 # matter of timing. A model that leaves it a little later is tested on its way down, and looks much
 # worse. That would fit the paper's five layers, and its panel f: our own model without feed-forward
-# layers leaves only just before step 2,500, at which they test. But
+# layers is still on its way down at step 2,500, at which they test. But
 # the authors released neither weights nor training curves, so we cannot tell whether theirs were
 # late, and one seed cannot say how often ours would be.
 #
